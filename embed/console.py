@@ -1,0 +1,78 @@
+"""How every command talks: results on stdout; notes, progress and errors on stderr."""
+
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+
+import typer
+
+from embed.errors import LookalikeError
+
+# File names come from users: control characters in them must not reach the terminal.
+_ESCAPES = {code: f"\\x{code:02x}" for code in (*range(0x20), *range(0x7F, 0xA0))}
+_SECONDS_BETWEEN_LOG_LINES = 10
+
+
+def command_line(description: str | None = None) -> typer.Typer:
+    return typer.Typer(
+        help=description,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+    )
+
+
+def run_command(app: typer.Typer) -> None:
+    """Run `app` and exit. Whatever the user can fix becomes one line and a non-zero status."""
+    try:
+        sys.exit(app(standalone_mode=False))
+    except typer.TyperException as error:
+        say(f"error: {error.format_message()}")
+        sys.exit(2)
+    except (LookalikeError, OSError) as error:
+        say(f"error: {error}")
+        sys.exit(1)
+
+
+def say(note: object) -> None:
+    print(str(note).translate(_ESCAPES), file=sys.stderr, flush=True)
+
+
+def print_table(rows: Iterable[Sequence[object]]) -> None:
+    cells = [[str(cell).translate(_ESCAPES) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        print("  ".join(map(str.ljust, row, widths)).rstrip())
+
+
+@contextmanager
+def progress(title: str) -> Iterator[Callable[..., None]]:
+    """Yield `update(done, total, detail="")`: a bar on a terminal, occasional lines in a log."""
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TextColumn
+
+    console = Console(stderr=True)
+    columns = title, BarColumn(), TextColumn("{task.description}", markup=False)
+    started = logged = time.monotonic()
+    done_before: int | None = None
+
+    with Progress(*columns, console=console, disable=not console.is_terminal) as bar:
+        task = bar.add_task("", total=None)
+
+        def update(done: int, total: int, detail: str = "") -> None:
+            nonlocal started, logged, done_before
+            now = time.monotonic()
+            if done_before is None:
+                started, done_before = now, done
+            status = f"{done:,}/{total:,}"
+            if done > done_before:
+                left = round((now - started) / (done - done_before) * (total - done))
+                status += f"  {left // 3600}:{left // 60 % 60:02}:{left % 60:02} left"
+            status = f"{status}  {detail}".rstrip()
+            bar.update(task, completed=done, total=total, description=status)
+            if not console.is_terminal and now - logged > _SECONDS_BETWEEN_LOG_LINES:
+                say(f"{title} {status}")
+                logged = now
+
+        yield update

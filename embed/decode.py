@@ -1,0 +1,191 @@
+"""The one way from an image file to a model's pixels: training, indexing and queries share it."""
+
+import io
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import IO, Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import ExifTags, Image, ImageCms, UnidentifiedImageError
+
+from embed.console import say
+from embed.deep import MAX_PIXELS, DeepImage, check_size, read_deep
+from embed.errors import BrokenImageError, first_line
+from embed.files import Report
+from embed.formats import HEADER_BYTES, format_of
+from embed.levels import RULE, Levels, own_levels, shared_levels
+from embed.parallel import map_ahead
+
+Pixels = NDArray[np.uint8]
+
+# Pillow's own guard would refuse large photos and scans; `check_size` enforces our limit.
+Image.MAX_IMAGE_PIXELS = MAX_PIXELS
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+
+_UPRIGHT = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+
+
+class Upload(NamedTuple):
+    """An image that has no path. The name only appears in error messages."""
+
+    name: str
+    file: IO[bytes]
+
+
+Source = Path | Upload
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    """All that decides a model's input pixels. It is recorded in the model."""
+
+    size: int
+    levels: Levels | None = None
+    depth_rule: str = RULE
+
+
+class Decoded(NamedTuple):
+    pixels: Pixels  # size × size × 3, upright sRGB
+    aspect: float  # the width over the height that the picture had
+
+
+def decode(source: Source, preprocessing: Preprocessing) -> Decoded:
+    """The whole picture as a person would see it, resized to a square."""
+    square = preprocessing.size, preprocessing.size
+    with _opened(source) as image:
+        if isinstance(image, DeepImage):
+            image = image.to_pillow(preprocessing.levels)
+        aspect = image.width / image.height
+        image.draft(None, square)
+        image.load()  # which turns a TIFF upright, and clears its orientation
+        if image.format == "TIFF":
+            aspect = image.width / image.height
+        turn = _UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+        profile = image.info.get("icc_profile")
+        # Shrinking first makes every later step cheap.
+        small = _resizable(image).resize(square, Image.Resampling.BICUBIC, reducing_gap=3)
+        small = _srgb_on_white(small, profile)
+    if turn is not None:
+        small = small.transpose(turn)
+        if turn.name in ("TRANSPOSE", "TRANSVERSE", "ROTATE_90", "ROTATE_270"):
+            aspect = 1 / aspect
+    return Decoded(np.asarray(small), aspect)
+
+
+def decode_all(
+    paths: Iterable[Path], preprocessing: Preprocessing, report: Report = say
+) -> Iterator[tuple[Path, Decoded]]:
+    """Decode on every core, ahead of the caller. Broken images go to `report`."""
+
+    def attempt(path: Path) -> tuple[Path, Decoded] | BrokenImageError:
+        try:
+            return path, decode(path, preprocessing)
+        except BrokenImageError as error:
+            return error
+
+    for outcome in map_ahead(attempt, paths, ahead=128):
+        if isinstance(outcome, BrokenImageError):
+            report(outcome)
+        else:
+            yield outcome
+
+
+class Survey(NamedTuple):
+    side: int  # the median of the images' longer sides
+    levels: Levels | None
+
+
+def survey(paths: Sequence[Path], most: int = 256) -> Survey:
+    """What a folder's images are like, from an even sample of them."""
+
+    def inspect(path: Path) -> tuple[int, Levels | None] | None:
+        try:
+            with _opened(path) as image:
+                if isinstance(image, DeepImage):
+                    return max(image.colour.shape[:2]), own_levels(image.colour)
+                return max(image.size), None
+        except BrokenImageError:
+            return None  # it is reported when its turn comes to be decoded
+
+    sample = paths[:: -(-len(paths) // most)]
+    findings = [found for found in map_ahead(inspect, sample, ahead=8) if found]
+    side = np.median([side for side, _ in findings] or [0])
+    return Survey(int(side), shared_levels([levels for _, levels in findings if levels]))
+
+
+@contextmanager
+def _opened(source: Source) -> Iterator[Image.Image | DeepImage]:
+    """Open an image by its content. Any failure, in the caller's block too, names the file."""
+    name = str(source) if isinstance(source, Path) else source.name
+    try:
+        with source.open("rb") if isinstance(source, Path) else nullcontext(source.file) as file:
+            yield _open(file)
+    except UnidentifiedImageError as error:
+        raise BrokenImageError(name, "its header is damaged") from error
+    except Image.DecompressionBombError as error:
+        raise BrokenImageError(name, f"it is over the limit of {MAX_PIXELS:,} pixels") from error
+    except Exception as error:  # decoders meet damage with exceptions of every type
+        reason = getattr(error, "strerror", None) or first_line(error)
+        raise BrokenImageError(name, reason) from error
+
+
+def _open(file: IO[bytes]) -> Image.Image | DeepImage:
+    header = file.read(HEADER_BYTES)
+    image_format = format_of(header)
+    if image_format is None:
+        known = "JPEG, PNG, WebP, GIF, TIFF, BMP, PPM, AVIF or HEIC"
+        raise ValueError(f"it is not a {known} image" if header else "the file is empty")
+    file.seek(0)
+    if deep := read_deep(file, image_format):
+        return deep
+    if image_format == "HEIF":
+        import pillow_heif
+
+        pillow_heif.register_heif_opener()
+    image = Image.open(file, formats=[image_format])
+    check_size(*image.size)
+    if image.mode.startswith(("I", "F")):
+        return DeepImage(np.atleast_3d(np.asarray(image)))
+    return image
+
+
+def _resizable(image: Image.Image) -> Image.Image:
+    """Palettes, single bits and colour keys cannot be averaged."""
+    if image.mode in ("L", "LA", "1"):
+        mode = "LA" if image.has_transparency_data else "L"
+    elif image.mode == "CMYK":
+        mode = "CMYK"
+    else:
+        mode = "RGBA" if image.has_transparency_data else "RGB"
+    return image if image.mode == mode else image.convert(mode)
+
+
+def _srgb_on_white(image: Image.Image, profile: bytes | None) -> Image.Image:
+    alpha = image.getchannel("A") if image.mode.endswith("A") else None
+    colour = image.convert(image.mode.removesuffix("A"))
+    transform = _transform_to_srgb(profile, colour.mode) if profile else None
+    rgb = transform.apply(colour) if transform else colour.convert("RGB")
+    return Image.composite(rgb, Image.new("RGB", rgb.size, "white"), alpha) if alpha else rgb
+
+
+@lru_cache(maxsize=16)
+def _transform_to_srgb(profile: bytes, mode: str) -> Any:
+    try:
+        return ImageCms.buildTransform(
+            io.BytesIO(profile), ImageCms.createProfile("sRGB"), mode, "RGB"
+        )
+    except ImageCms.PyCMSError:
+        return None  # as browsers do, ignore a profile that is damaged or for other colours

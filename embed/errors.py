@@ -1,0 +1,25 @@
+"""Errors that are the user's to fix. Their text names the cause, and is shown as it is."""
+
+
+class LookalikeError(Exception):
+    """Something that the caller can put right."""
+
+
+class NotFoundError(LookalikeError):
+    """No image or cluster has the given id."""
+
+
+class NotReadyError(LookalikeError):
+    """A model or collection is missing, and a command has to make it first."""
+
+
+class BrokenImageError(LookalikeError):
+    """A file that should be an image cannot be decoded."""
+
+    def __init__(self, name: str, reason: str) -> None:
+        super().__init__(f"cannot read {name}: {reason}")
+
+
+def first_line(error: BaseException) -> str:
+    """The gist of a library's exception, fit for a one-line message."""
+    return next(iter(str(error).strip().splitlines()), type(error).__name__)

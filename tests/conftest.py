@@ -1,0 +1,27 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+from train.sample import write_sample
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
+settings.load_profile("seeded")
+
+for name in [name for name in os.environ if name.startswith("LOOKALIKE_")]:
+    del os.environ[name]
+os.environ["HF_HUB_OFFLINE"] = "1"
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path, monkeypatch):
+    monkeypatch.setenv("LOOKALIKE_HOME", str(tmp_path / "home"))
+    return tmp_path / "home"
+
+
+@pytest.fixture(scope="session")
+def patterns(tmp_path_factory):
+    """72 images in six classes. Do not change them: copy them first."""
+    folder = tmp_path_factory.mktemp("images") / "patterns"
+    write_sample(folder, each=12, side=32)
+    return folder
