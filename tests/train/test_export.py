@@ -1,0 +1,124 @@
+import numpy as np
+import pytest
+import tifffile
+import timm
+import torch
+import torch.nn.functional as F
+import torchvision
+from PIL import Image
+from safetensors.torch import save_file
+from torch import nn
+
+from embed.embedder import Embedder
+from embed.files import find_images
+from embed.model import load_model
+from embed.session import Session
+from tests.commands import ROOT, call
+from train import export, quantise, run
+
+
+def normalised(paths, mean, std):
+    pixels = torch.from_numpy(np.stack([np.asarray(Image.open(path)) for path in paths]))
+    return torchvision.transforms.Normalize(mean, std)(pixels.permute(0, 3, 1, 2) / 255)
+
+
+def stock(backbone, tmp_path, capsys, *options):
+    torch.manual_seed(0)
+    size = {"img_size": 32} if "vit" in backbone else {}
+    net = timm.create_model(backbone, **size).eval()
+    save_file(net.state_dict(), tmp_path / "weights.safetensors")
+    net.reset_classifier(0)
+    options = "--weights", tmp_path / "weights.safetensors", "--size", 32, *options
+    status, _, notes = call(export.main, capsys, "--stock", backbone, *options)
+    assert status == 0, notes
+    return net, load_model()
+
+
+@pytest.mark.parametrize("backbone", ["test_vit", "resnet10t"])
+def test_a_stock_model_matches_timm_and_no_file_minds_its_batch(
+    backbone, patterns, tmp_path, capsys
+):
+    net, model = stock(backbone, tmp_path, capsys, "--calibrate", patterns)
+    paths = find_images(patterns)[:5]
+    with torch.no_grad():
+        images = normalised(paths, net.pretrained_cfg["mean"], net.pretrained_cfg["std"])
+        expected = F.normalize(net(images)).numpy()
+    pixels = np.stack([np.asarray(Image.open(path)) for path in paths])
+    for precision, least in [("fp32", 0.99999), ("int8", 0.98)]:
+        session = Session(model.file(precision), "cpu")
+        together = session(pixels).embeddings
+        assert np.sum(together * expected, axis=1).min() > least
+        np.testing.assert_allclose(np.linalg.norm(together, axis=1), 1, atol=1e-5)
+        np.testing.assert_allclose(session(pixels[2:3]).embeddings[0], together[2], atol=1e-6)
+        assert str(ROOT).encode() not in model.file(precision).read_bytes()
+    assert model.file("int8").stat().st_size < 0.7 * model.file("fp32").stat().st_size
+
+
+def test_int8_is_served_only_if_it_passes(patterns, tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(quantise, "LEAST_NEIGHBOURS_KEPT", 0)
+    models = []
+    for bar in (0.5, 1.01):
+        monkeypatch.setattr(quantise, "LEAST_MEAN_COSINE", bar)
+        models.append(stock("test_resnet", tmp_path, capsys, "--calibrate", patterns)[1])
+    assert [Embedder(model, "cpu").precision for model in models] == ["int8", "fp32"]
+    assert models[0].fingerprint == models[1].fingerprint
+
+
+def test_a_high_cosine_does_not_excuse_shuffled_neighbours():
+    exact = F.normalize(1 + 0.01 * torch.randn(64, 32, generator=torch.manual_seed(0))).numpy()
+    assert quantise.agreement(exact, exact)["passed"]
+    shuffled = quantise.agreement(exact, exact[::-1])
+    assert shuffled["mean_cosine"] > 0.999
+    assert not shuffled["passed"]
+
+
+def test_a_run_records_its_levels_and_exports_at_another_size(tmp_path, capsys):
+    (tmp_path / "cells").mkdir()
+    rng = np.random.default_rng(0)
+    for number in range(16):
+        samples = rng.integers(100, 3000, (4, 4), np.uint16).repeat(8, 0).repeat(8, 1)
+        tifffile.imwrite(tmp_path / f"cells/{number}.tif", samples)
+    options = "--backbone", "test_vit", "--no-pretrained", "--size", 32, "--epochs", 1
+    assert call(run.main, capsys, tmp_path / "cells", *options)[0] == 0
+    assert call(export.main, capsys, "cells", "--size", 48)[0] == 0
+    first, second = load_model("cells"), load_model("cells-2")
+    assert first.preprocessing.levels == pytest.approx((100, 3000), abs=60)
+    assert (second.preprocessing.size, second.preprocessing.levels) == (
+        48,
+        first.preprocessing.levels,
+    )
+    assert first.fingerprint != second.fingerprint
+
+
+def test_a_checkpoint_in_swavs_layout(patterns, tmp_path, capsys):
+    torch.manual_seed(0)
+    net = torchvision.models.resnet50(zero_init_residual=True)
+    net.fc = nn.Identity()
+    layers = nn.Linear(2048, 64), nn.BatchNorm1d(64), nn.ReLU(), nn.Linear(64, 16)
+    net.projection_head, net.prototypes = nn.Sequential(*layers), nn.Linear(16, 30, bias=False)
+    torch.save({f"module.{k}": v for k, v in net.state_dict().items()}, tmp_path / "swav.pth.tar")
+    assert call(export.main, capsys, tmp_path / "swav.pth.tar", "--size", 32)[0] == 0
+
+    paths = find_images(patterns)[:3]
+    outputs = Embedder(load_model()).embed(paths)
+    with torch.no_grad():
+        features = net.eval()(normalised(paths, [0.485, 0.456, 0.406], [0.228, 0.224, 0.225]))
+        scores = F.normalize(net.projection_head(features)) @ F.normalize(net.prototypes.weight).T
+    np.testing.assert_allclose(outputs.embeddings, F.normalize(features), atol=1e-5)
+    np.testing.assert_allclose(outputs.scores, scores, atol=1e-4)
+
+
+class Trap:
+    def __init__(self, path):
+        self.path = path
+
+    def __reduce__(self):
+        return self.path.touch, ()
+
+
+def test_a_checkpoint_cannot_run_code(tmp_path, capsys):
+    torch.save({"module.conv1.weight": Trap(tmp_path / "sprung")}, tmp_path / "trap.pth")
+    assert "more than tensors" in call(export.main, capsys, tmp_path / "trap.pth")[2]
+    options = "--stock", "test_resnet", "--weights", tmp_path / "trap.pth"
+    assert call(export.main, capsys, *options)[0] == 1
+    assert not (tmp_path / "sprung").exists()

@@ -1,0 +1,36 @@
+"""A wall-clock budget for a whole command, turned into a number of steps."""
+
+import time
+from math import inf
+
+
+class Budget:
+    def __init__(self, minutes: float | None, started: float) -> None:
+        self.seconds = inf if minutes is None else minutes * 60
+        self._started = started
+        self._first: tuple[int, float] | None = None
+
+    @property
+    def spent(self) -> float:
+        return time.monotonic() - self._started
+
+    def charge(self, seconds: float) -> None:
+        """Count the time that an interrupted command had already used."""
+        self._started -= seconds
+
+    def reserve(self, seconds: float) -> None:
+        """Hold time back for what follows the training."""
+        self.seconds -= seconds
+
+    def moment(self, share: float) -> float:
+        """When, on the monotonic clock, this share of the budget is gone."""
+        return self._started + share * self.seconds
+
+    def steps_left(self, step: int) -> float:
+        """How many more steps fit, at the pace so far. Call it after each one."""
+        left = self.seconds - self.spent
+        if self._first is None:  # the first step pays for warming up, and predicts nothing
+            self._first = step, self.spent
+            return inf if left > 0 else 0
+        first_step, first_time = self._first
+        return max(0, left * (step - first_step) / (self.spent - first_time))

@@ -1,0 +1,73 @@
+"""Training images, decoded once into a file, so that a data set may exceed memory."""
+
+import shutil
+import time
+from collections.abc import Sequence
+from math import inf, isqrt
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from embed.atomic import atomically
+from embed.console import progress, say
+from embed.decode import Pixels, Preprocessing, decode_all
+from embed.errors import LookalikeError
+
+FEWEST_IMAGES = 16
+
+
+class ImageCache:
+    """Square images end to end, and the aspect ratio that each had."""
+
+    def __init__(self, folder: Path) -> None:
+        self.aspects: NDArray[np.float32] = np.load(folder / "aspects.npy")
+        self._file = folder / "pixels.u8"
+        size = self._file.stat().st_size
+        self.side = isqrt(size // (3 * len(self)))
+        if 3 * len(self) * self.side**2 != size:
+            raise LookalikeError(f"{self._file} is damaged: start again under another --name")
+
+    def __len__(self) -> int:
+        return len(self.aspects)
+
+    def read_into(self, batch: Pixels, rows: Sequence[int]) -> None:
+        # Reads and not a memory map, whose pages would pile up in the process's memory.
+        with self._file.open("rb", buffering=0) as file:
+            for image, row in zip(batch, rows, strict=True):
+                file.seek(row * image.nbytes)
+                file.readinto(image.data)
+
+
+def check_enough(count: int) -> None:
+    if count < FEWEST_IMAGES:
+        raise LookalikeError(
+            f"too few images: training needs {FEWEST_IMAGES} readable ones, and there are {count}"
+        )
+
+
+def write_cache(
+    folder: Path, paths: Sequence[Path], preprocessing: Preprocessing, deadline: float = inf
+) -> None:
+    """Decode `paths` in a shuffled order, so that stopping at `deadline` leaves a fair sample."""
+    shutil.rmtree(folder, ignore_errors=True)
+    needed, free = len(paths) * 3 * preprocessing.size**2, shutil.disk_usage(folder.parent).free
+    if needed > free and deadline == inf:
+        raise LookalikeError(
+            f"the decoded images need {needed / 1e9:.1f} GB in {folder.parent}, where "
+            f"{free / 1e9:.1f} GB are free: move LOOKALIKE_HOME or lower --cache-size"
+        )
+    shuffled = (paths[row] for row in np.random.default_rng(0).permutation(len(paths)))
+    aspects: list[float] = []
+    with atomically(folder) as draft, progress("decoding") as update:
+        draft.mkdir()
+        with (draft / "pixels.u8").open("wb") as file:
+            for _, image in decode_all(shuffled, preprocessing):
+                file.write(image.pixels.data)
+                aspects.append(image.aspect)
+                update(len(aspects), len(paths))
+                if FEWEST_IMAGES <= len(aspects) < len(paths) and time.monotonic() > deadline:
+                    say(f"the time budget allows for {len(aspects):,} of {len(paths):,} images")
+                    break
+        check_enough(len(aspects))
+        np.save(draft / "aspects.npy", np.array(aspects, np.float32))

@@ -1,0 +1,48 @@
+"""The settings that a recipe leaves open, chosen from the images, the backbone and the machine."""
+
+from dataclasses import replace
+from importlib.util import find_spec
+
+from embed.errors import LookalikeError
+from train.encoder import Encoder, side_of, usual_size
+from train.settings import Settings, View
+from train.world import World
+
+_SMALLEST_SIZE = 96
+_MINUTES_WORTH_COMPILING = 20
+
+
+def with_sizes(settings: Settings, image_side: int) -> Settings:
+    """Small images gain from some enlarging, and beyond that only cost time."""
+    usual = usual_size(settings.backbone)
+    fitting = min(usual, max(_SMALLEST_SIZE, image_side * 3 // 2)) if usual == 224 else usual
+    size = side_of(View(), replace(settings, size=settings.size or fitting))
+    # Crops are enlarged, so the cache keeps more detail than the model takes, where there is more.
+    cache_size = settings.cache_size or max(8, min(image_side, size * 3 // 2))
+    return replace(settings, size=size, cache_size=cache_size)
+
+
+def with_the_rest(settings: Settings, encoder: Encoder, images: int, world: World) -> Settings:
+    batch_size = min(settings.batch_size, images // world.size * world.size)
+    check_divides(batch_size, world)
+    # Frozen layers would still move their BatchNorm statistics, so such networks learn throughout.
+    all_layers = encoder.has_batch_norm or not settings.pretrained
+    rate = 1e-3 if not settings.pretrained else 2e-4 if all_layers else 1e-4
+    long_run = settings.minutes is None or settings.minutes >= _MINUTES_WORTH_COMPILING
+    # Synchronised BatchNorm would cut the compiled graph at every layer.
+    whole_graph = world.size == 1 or not encoder.has_batch_norm
+    compiles = world.device.type == "cuda" and find_spec("triton") is not None
+    chosen = {
+        "trained_share": 1.0 if all_layers else 1 / 3,
+        "learning_rate": 0.2 if settings.optimizer == "lars" else rate,
+        "compile": compiles and long_run and whole_graph,
+    }
+    still_open = {name: value for name, value in chosen.items() if getattr(settings, name) is None}
+    # A queue longer than the data set would hold each image several times.
+    queue_length = min(settings.queue_length, images - batch_size)
+    return replace(settings, batch_size=batch_size, queue_length=queue_length, **still_open)  # type: ignore[arg-type]
+
+
+def check_divides(batch_size: int, world: World) -> None:
+    if batch_size == 0 or batch_size % world.size:
+        raise LookalikeError(f"{world.size} processes cannot share a batch of {batch_size} evenly")

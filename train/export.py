@@ -1,0 +1,60 @@
+"""`python -m train.export`: make a model from a run, a published checkpoint or a stock backbone."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from embed.console import command_line, run_command
+from embed.errors import LookalikeError
+from embed.home import folder_of, unused_name
+from train.recipe import parse
+from train.settings import Settings
+
+app = command_line()
+
+
+@app.command()
+def export(
+    run: Annotated[
+        str | None,
+        typer.Argument(help="A run's name, or a checkpoint file in SwAV's layout.", metavar="RUN"),
+    ] = None,
+    stock: Annotated[str | None, typer.Option(help="A timm backbone, as published.")] = None,
+    weights: Annotated[str | None, typer.Option(help="A file of its weights.")] = None,
+    size: Annotated[int | None, typer.Option(help="Side of the input in pixels.")] = None,
+    calibrate: Annotated[
+        Path | None, typer.Option(help="Images for the int8 file.  [default: the run's]")
+    ] = None,
+    name: Annotated[str | None, typer.Option(help="Of the model.")] = None,
+) -> None:
+    """Export a model to ONNX, checked against PyTorch."""
+    if (run is None) == (stock is None):
+        raise LookalikeError("give either a run or --stock BACKBONE")
+    if weights and not stock:
+        raise LookalikeError("--weights goes with --stock")
+    if name and folder_of("model", name).exists():
+        raise LookalikeError(f"there is a model {name!r} already: choose another --name")
+    settings = parse(Settings, {"size": size, "weights": weights})
+    from train import sources
+    from train.package import package
+    from train.runs import load_run
+
+    if stock:
+        source, wish = sources.from_stock(replace(settings, backbone=stock), calibrate), stock
+    elif run and Path(run).is_file():
+        source, wish = sources.from_published(Path(run), size, calibrate), Path(run).stem
+    else:
+        wish = Path(run or "").name
+        source = sources.from_run(load_run(wish), size, calibrate)
+    model = package(source, name or unused_name(wish, "run", "model"))
+    print(folder_of("model", model.name))
+
+
+def main() -> None:
+    run_command(app)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,102 @@
+"""The loop that both methods share: step, watch, save, and stop cleanly when asked."""
+
+import signal
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+
+from embed.console import progress, say
+from train.batches import Batches
+from train.budget import Budget
+from train.health import DivergedError, Health
+from train.learner import Learner
+from train.runs import Run
+from train.schedules import Clock
+from train.world import World
+
+# Looking at the figures waits for the device, which costs nothing on a CPU.
+_STEPS_BETWEEN_CHECKS = {"cpu": 1, "cuda": 50}
+
+
+def train(run: Run, learner: Learner, batches: Batches, world: World, budget: Budget) -> None:
+    """Train from the run's checkpoint to its last epoch, or to the end of the budget."""
+    settings = run.settings
+    most_steps = settings.epochs * batches.steps_per_epoch
+    clock = Clock(0, most_steps, batches.steps_per_epoch)
+    if state := run.load_checkpoint():
+        learner.load_state_dict(state)
+        clock = replace(clock, step=state["step"], total=state["total"])
+        budget.charge(state["seconds"])
+        if world.leads:
+            say(f"resuming at step {clock.step:,} of {clock.total:,}")
+        del state
+
+    health = Health(world)
+    saved_at = time.monotonic()
+    all_views = batches.starting_at(clock.step)
+    with _stop_requests() as requests, _reporter(run, world, clock) as report:
+        while clock.step < clock.total:
+            health.note(learner.step(next(all_views), clock))
+
+            step = clock.step + 1
+            total = int(min(most_steps, step + budget.steps_left(step)))
+            due = time.monotonic() - saved_at >= settings.checkpoint_seconds
+            # Clocks and signals differ between processes; what they do next must not.
+            total, stop, save = world.largest(total, max(requests, default=0), due)
+            clock = replace(clock, step=step, total=total)
+
+            save = save or stop or step == total
+            if save or step % _STEPS_BETWEEN_CHECKS[world.device.type] == 0:
+                report(clock, health.check())
+            if save:
+                _save(run, learner, clock, budget, world)
+                saved_at = time.monotonic()
+            if stop:
+                if world.leads:
+                    say(f"stopped at step {step:,}; the same command resumes")
+                raise SystemExit(128 + stop)
+
+
+def _save(run: Run, learner: Learner, clock: Clock, budget: Budget, world: World) -> None:
+    # The last update comes after the last loss, so a finite loss does not vouch for it.
+    if not all(parameter.isfinite().all() for parameter in learner.method.parameters()):
+        raise DivergedError("the weights")
+    if world.leads:
+        position = {"step": clock.step, "total": clock.total, "seconds": budget.spent}
+        run.save_checkpoint(learner.state_dict() | position)
+
+
+@contextmanager
+def _stop_requests() -> Iterator[list[int]]:
+    """Collect SIGINT and SIGTERM, so that a step is never cut in half."""
+    requests: list[int] = []
+    with ExitStack() as stack:
+        for number in (signal.SIGINT, signal.SIGTERM):
+            previous = signal.signal(number, lambda received, _: requests.append(received))
+            stack.callback(signal.signal, number, previous)
+        yield requests
+
+
+@contextmanager
+def _reporter(
+    run: Run, world: World, start: Clock
+) -> Iterator[Callable[[Clock, dict[str, float]], None]]:
+    if not world.leads:
+        yield lambda clock, figures: None
+        return
+    from torch.utils.tensorboard import SummaryWriter
+
+    # Purging hides the figures that a killed run logged after its last checkpoint.
+    with (
+        SummaryWriter(str(run.folder / "metrics"), purge_step=start.step + 1) as board,
+        progress("training") as update,
+    ):
+
+        def report(clock: Clock, figures: dict[str, float]) -> None:
+            for name, value in figures.items():
+                board.add_scalar(name, value, clock.step)
+            epoch = clock.step / clock.steps_per_epoch
+            update(clock.step, clock.total, f"epoch {epoch:.1f}  loss {figures['loss']:.3f}")
+
+        yield report

@@ -1,0 +1,122 @@
+"""Writing a model folder, with nothing in use that has not been checked."""
+
+import time
+from datetime import UTC, datetime
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from embed.atomic import atomically
+from embed.console import say
+from embed.decode import Pixels, Preprocessing, decode_all
+from embed.errors import LookalikeError
+from embed.home import folder_of
+from embed.model import Model
+from embed.session import Session, Vectors
+from train.encoder import Encoder
+from train.graph import Graph
+from train.health import COLLAPSED_SPREAD, CollapsedError, DivergedError, spread
+from train.quantise import agreement, write_int8
+from train.sources import Source
+
+LEAST_FP32_COSINE = 0.9999
+_FP32_IMAGES = 7
+_CALIBRATION_IMAGES = 32
+_CHECK_IMAGES = 96
+_FEWEST_FOR_INT8 = 32
+
+
+def package(source: Source, name: str) -> Model:
+    say(f"exporting {name}")
+    graph = Graph(source.encoder, source.cluster_head)
+    preprocessing = Preprocessing(source.encoder.size, source.levels)
+    pixels = _sample(source.images, preprocessing)
+    expected = [output.numpy() for output in graph(torch.from_numpy(pixels[:_FP32_IMAGES]))]
+    if not all(np.isfinite(output).all() for output in expected):
+        raise DivergedError("the model's output")
+
+    with atomically(folder_of("model", name)) as folder:
+        folder.mkdir()
+        graph.write_onnx(folder / "fp32.onnx")
+        checks = {"fp32": _check_fp32(folder / "fp32.onnx", pixels[:_FP32_IMAGES], expected)}
+        calibration, others = np.split(pixels, [min(_CALIBRATION_IMAGES, len(pixels) // 2)])
+        exact = _embed(folder / "fp32.onnx", others)
+        if "run" in source.provenance and spread(torch.from_numpy(exact)) < COLLAPSED_SPREAD:
+            raise CollapsedError("it maps all images to one point, so it is not exported")
+        if len(pixels) >= _FEWEST_FOR_INT8:
+            write_int8(folder / "fp32.onnx", folder / "int8.onnx", calibration)
+            checks["int8"] = agreement(exact, _embed(folder / "int8.onnx", others))
+        model = Model(
+            name=name,
+            created=datetime.now(UTC).isoformat(),
+            fingerprint=graph.fingerprint(preprocessing),
+            dim=source.encoder.dim,
+            prototypes=expected[1].shape[1] if source.cluster_head else 0,
+            preprocessing=preprocessing,
+            precisions=["fp32", "int8"] if checks.get("int8", {}).get("passed") else ["fp32"],
+            checks=checks,
+            provenance=source.provenance,
+        )
+        model.write_manifest(folder)
+    _say_verdict(checks)
+    return model
+
+
+@torch.no_grad()
+def export_seconds(encoder: Encoder) -> float:
+    """A generous estimate of what `package` takes: tracing, copying weights, running images."""
+    started = time.monotonic()
+    encoder.try_size(encoder.size)
+    one_image = time.monotonic() - started
+    layers = len(list(encoder.modules()))
+    weights = sum(parameter.numel() for parameter in encoder.parameters())
+    return (
+        6 + 0.04 * layers + 4e-7 * weights + 2 * (_CALIBRATION_IMAGES + _CHECK_IMAGES) * one_image
+    )
+
+
+def _sample(images: list[Path], preprocessing: Preprocessing) -> Pixels:
+    """Some of the user's images or, without any, noise."""
+    rng = np.random.default_rng(0)
+    if not images:
+        shape = _FP32_IMAGES, preprocessing.size, preprocessing.size, 3
+        return rng.integers(256, size=shape, dtype=np.uint8)
+    shuffled = (images[row] for row in rng.permutation(len(images)))
+    decoded = decode_all(shuffled, preprocessing, report=lambda _: None)
+    sample = [image.pixels for _, image in islice(decoded, _CALIBRATION_IMAGES + _CHECK_IMAGES)]
+    if not sample:
+        raise LookalikeError(f"none of the images is readable, {images[0]} for one")
+    return np.stack(sample)
+
+
+def _embed(file: Path, pixels: Pixels) -> Vectors:
+    session = Session(file, "cpu")
+    batches = np.split(pixels, range(8, len(pixels), 8))
+    return np.concatenate([session(batch).embeddings for batch in batches])
+
+
+def _check_fp32(file: Path, pixels: Pixels, expected: list[Vectors]) -> dict[str, Any]:
+    outputs = Session(file, "cpu")(pixels)
+    cosine = float(np.sum(outputs.embeddings * expected[0], axis=1).min())
+    scores_match = outputs.scores is None or np.allclose(outputs.scores, expected[1], atol=1e-3)
+    if not (cosine >= LEAST_FP32_COSINE and scores_match):
+        raise LookalikeError(
+            f"the ONNX file disagrees with PyTorch (cosine {cosine:.5f}), so it is not kept: "
+            "try another backbone"
+        )
+    return {"images": len(pixels), "least_cosine": cosine, "passed": True}
+
+
+def _say_verdict(checks: dict[str, Any]) -> None:
+    say(f"fp32 agrees with PyTorch to cosine {checks['fp32']['least_cosine']:.6f}")
+    if int8 := checks.get("int8"):
+        say(
+            f"int8 keeps a mean cosine of {int8['mean_cosine']:.4f} and "
+            f"{int8['neighbours_kept']:.0%} of neighbours: "
+            + ("CPUs will use it" if int8["passed"] else "too little, so fp32 will be used")
+        )
+    else:
+        say(f"no int8 file: that takes {_FEWEST_FOR_INT8} images or more to --calibrate with")

@@ -1,0 +1,77 @@
+"""A model's int8 file, and the check that decides whether it is used."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from onnxruntime.quantization import QuantType, quantize_static
+
+from embed.decode import Pixels
+from embed.session import Vectors
+from train.graph import hushed
+
+LEAST_MEAN_COSINE = 0.99
+# In a narrow domain all images lie within that cosine of each other, so the ranking is checked too.
+LEAST_NEIGHBOURS_KEPT = 0.9
+_NEIGHBOURS = 5
+
+_CONVNET_OPERATORS = {"Conv", "Add", "Relu", "Clip", "MaxPool"}
+
+
+def write_int8(fp32: Path, int8: Path, pixels: Pixels) -> None:
+    """Scales are fixed here, from `pixels`. Dynamic ones would tie an embedding to its batch."""
+    nodes = _nodes_to_quantise(onnx.load(fp32, load_external_data=False).graph)
+    with hushed():
+        quantize_static(
+            fp32,
+            int8,
+            _Calibration(pixels),
+            nodes_to_quantize=nodes,
+            activation_type=QuantType.QUInt8,
+            per_channel=True,
+            reduce_range=True,  # CPUs without VNNI saturate on full 8-bit weights
+            use_external_data_format=any(fp32.parent.glob("*.data")),
+            extra_options={"OpTypesToExcludeOutputQuantization": ["MatMul"]},
+        )
+
+
+def agreement(exact: Vectors, rounded: Vectors) -> dict[str, Any]:
+    """How well two embeddings of the same images agree, and whether that is well enough."""
+    cosine = float(np.mean(np.sum(exact * rounded, axis=1)))
+    pairs = zip(_nearest(exact), _nearest(rounded), strict=True)
+    kept = float(np.mean([np.isin(wanted, found) for wanted, found in pairs]))
+    return {
+        "images": len(exact),
+        "mean_cosine": cosine,
+        "neighbours_kept": kept,
+        "passed": cosine >= LEAST_MEAN_COSINE and kept >= LEAST_NEIGHBOURS_KEPT,
+    }
+
+
+def _nearest(vectors: Vectors) -> Any:
+    return np.argsort(-vectors @ vectors.T, axis=1)[:, 1 : _NEIGHBOURS + 1]
+
+
+def _nodes_to_quantise(graph: onnx.GraphProto) -> list[str]:
+    """A transformer's linear layers or a convnet's trunk. The cluster head stays in float."""
+    needed, trunk = {"embeddings"}, []
+    for node in reversed(graph.node):
+        if needed.intersection(node.output):
+            needed.update(node.input)
+            trunk.append(node)
+    weights = {initializer.name for initializer in graph.initializer}
+    linear = [node for node in trunk if node.op_type == "MatMul" and node.input[1] in weights]
+    if linear:
+        return [node.name for node in linear]
+    # What follows the last pooling is the final normalisation, which must stay exact.
+    pooling = next((i for i, node in enumerate(trunk) if node.op_type == "ReduceMean"), 0)
+    return [node.name for node in trunk[pooling:] if node.op_type in _CONVNET_OPERATORS]
+
+
+class _Calibration:
+    def __init__(self, pixels: Pixels) -> None:
+        self._feeds = ({"pixels": pixels[start : start + 4]} for start in range(0, len(pixels), 4))
+
+    def get_next(self) -> dict[str, Pixels] | None:
+        return next(self._feeds, None)

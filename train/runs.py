@@ -1,0 +1,135 @@
+"""A run on disk: its settings, its checkpoint, its metrics and, until it ends, its images."""
+
+import json
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from embed.atomic import atomically, discard_drafts
+from embed.errors import LookalikeError, first_line
+from embed.home import check_format, folder_of, names_of
+from embed.levels import Levels
+from train.recipe import parse
+from train.settings import Settings
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Run:
+    name: str
+    images: Path
+    asked: Settings  # as the command gave them, which is how the same command finds its run
+    settings: Settings  # with every open choice made
+    levels: Levels | None
+
+    @property
+    def folder(self) -> Path:
+        return folder_of("run", self.name)
+
+    @property
+    def cache(self) -> Path:
+        return self.folder / "cache"
+
+    @property
+    def checkpoint(self) -> Path:
+        return self.folder / "checkpoint.pt"
+
+    @property
+    def finished(self) -> bool:
+        return (self.folder / "finished").exists()
+
+    def write(self) -> None:
+        fields = {"format": FORMAT, **asdict(self), "images": str(self.images)}
+        del fields["name"]
+        with atomically(self.folder / "run.json") as draft:
+            draft.write_text(json.dumps(fields, indent=2) + "\n")
+
+    def finish(self) -> None:
+        (self.folder / "finished").touch()
+        shutil.rmtree(self.cache)
+
+    def save_checkpoint(self, state: dict[str, Any]) -> None:
+        try:
+            with atomically(self.checkpoint) as draft:
+                torch.save(state, draft)
+        except RuntimeError as error:  # how PyTorch reports a failed write
+            raise LookalikeError(
+                f"cannot save a checkpoint in {self.folder}; is the disk full? The last one is "
+                "intact, and the same command resumes from it"
+            ) from error
+
+    def load_checkpoint(self) -> dict[str, Any] | None:
+        return load_tensors(self.checkpoint) if self.checkpoint.exists() else None
+
+
+def load_tensors(file: Path) -> dict[str, Any]:
+    """Read a checkpoint without running any code that it may hold."""
+    try:
+        state = torch.load(file, map_location="cpu", weights_only=True)
+    except Exception as error:  # damage shows as almost any type
+        unsafe = "Weights only" in str(error)
+        reason = "it holds more than tensors and plain values" if unsafe else first_line(error)
+        raise LookalikeError(f"cannot read the checkpoint {file}: {reason}") from error
+    if not isinstance(state, dict):
+        raise LookalikeError(f"{file} is not a checkpoint")
+    return state
+
+
+def load_run(name: str) -> Run:
+    file = folder_of("run", name) / "run.json"
+    if not file.exists():
+        raise LookalikeError(
+            f"there is no run {name!r} (runs: {', '.join(names_of('run')) or 'none'})"
+        )
+    try:
+        fields = json.loads(file.read_bytes())
+        check_format(file, fields["format"], FORMAT)
+        return Run(
+            name,
+            Path(fields["images"]),
+            parse(Settings, fields["asked"]),
+            parse(Settings, fields["settings"]),
+            fields["levels"] and Levels(*fields["levels"]),
+        )
+    except (ValueError, KeyError, TypeError) as error:
+        raise LookalikeError(f"{file} is damaged: {error!r}") from error
+
+
+def find_unfinished(images: Path, asked: Settings, name: str | None) -> Run | None:
+    """The run that the same command began. A name that is taken otherwise is an error."""
+    for candidate in [name] if name else names_of("run"):
+        if not (folder_of("run", candidate) / "run.json").exists():
+            continue
+        run = load_run(candidate)
+        if not run.finished and (run.images, run.asked) == (images, asked):
+            return run
+        if name:
+            problem = "has finished" if run.finished else "has other images or settings"
+            raise LookalikeError(f"the run {name!r} {problem}: choose another --name")
+    return None
+
+
+@contextmanager
+def claim(name: str) -> Iterator[None]:
+    """Be the only command that works on this run. A kill releases the claim."""
+    from filelock import FileLock, Timeout
+
+    folder = folder_of("run", name)
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = FileLock(folder / ".lock").acquire(timeout=0)
+    except Timeout:
+        raise LookalikeError(f"another process is training the run {name!r}") from None
+    with lock:
+        discard_drafts(folder)
+        try:
+            yield
+        finally:
+            if not (folder / "run.json").exists():  # it never began, so its name stays free
+                shutil.rmtree(folder)

@@ -1,0 +1,118 @@
+"""What can be exported: a run, a stock backbone, or a checkpoint that SwAV's authors published."""
+
+import re
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from timm.layers import resample_abs_pos_embed
+from torch import Tensor, nn
+
+from embed.decode import survey
+from embed.errors import LookalikeError
+from embed.files import find_images
+from embed.levels import Levels
+from train.encoder import Encoder, build_encoder
+from train.learner import build_method
+from train.runs import Run, load_tensors
+from train.settings import Settings
+from train.swav import Head
+from train.world import World
+
+
+@dataclass(frozen=True)
+class Source:
+    encoder: Encoder
+    cluster_head: nn.Module | None
+    images: list[Path]  # to check the export with, and to calibrate its int8 file
+    levels: Levels | None
+    provenance: dict[str, Any]
+
+
+def from_run(run: Run, size: int | None = None, calibrate: Path | None = None) -> Source:
+    state = run.load_checkpoint()
+    if state is None:
+        raise LookalikeError(f"the run {run.name!r} has no checkpoint yet")
+    if calibrate is None and not run.images.is_dir():
+        raise LookalikeError(f"the run's images are no longer in {run.images}: give --calibrate")
+    settings = replace(run.settings, size=size or run.settings.size, views=())
+    encoder = build_encoder(settings, load_weights=False)
+    method = build_method(encoder, settings, World())
+    weights = state["method"]
+    if settings.size != run.settings.size:
+        weights = _with_resized_positions(weights, encoder)
+    _load(method, weights, f"the run {run.name!r} does not fit a size of {encoder.size} px")
+    # Without paths: a model is often passed on.
+    used = asdict(run.settings) | {"weights": run.settings.weights and "a local file"}
+    provenance = {
+        "method": settings.method,
+        "backbone": settings.backbone,
+        "run": run.name,
+        "steps": state["step"],
+        "settings": used,
+    }
+    images = find_images(calibrate or run.images, report=lambda _: None)
+    return Source(encoder, method.cluster_head(), images, run.levels, provenance)
+
+
+def from_stock(settings: Settings, calibrate: Path | None) -> Source:
+    images, levels = _calibration(calibrate)
+    provenance = {"method": "stock", "backbone": settings.backbone}
+    return Source(build_encoder(settings), None, images, levels, provenance)
+
+
+def from_published(file: Path, size: int | None, calibrate: Path | None) -> Source:
+    """The architecture is read off the tensors' names and shapes."""
+    images, levels = _calibration(calibrate)
+    state = load_tensors(file)
+    state = {
+        str(key).removeprefix("module."): value
+        for key, value in state.get("state_dict", state).items()
+    }
+    if not {"conv1.weight", "layer3.0.conv3.weight"} <= state.keys():
+        raise LookalikeError(f"{file} is not a ResNet in the layout of SwAV's checkpoints")
+    blocks = sum(re.fullmatch(r"layer\d\.\d+\.conv1\.weight", key) is not None for key in state)
+    backbone, width = f"resnet{3 * blocks + 2}", len(state["conv1.weight"]) // 64
+    settings = Settings(backbone=backbone, width=width, size=size, pretrained=False)
+    encoder = build_encoder(settings)
+    encoder.std[0] = 0.228  # what these weights were trained with; ImageNet's usual figure is 0.229
+
+    heads = {key: state.pop(key) for key in [*state] if key.startswith(("projection_", "proto"))}
+    _load(encoder.backbone, state, f"{file} does not fit a {backbone} of width {width}")
+    head = None
+    if {"projection_head.0.weight", "prototypes.weight"} <= heads.keys():
+        prototypes, dim = heads["prototypes.weight"].shape
+        hidden = len(heads["projection_head.0.weight"])
+        settings = replace(settings, hidden_dim=hidden, projection_dim=dim, prototypes=prototypes)
+        head = Head(encoder.dim, settings)
+        heads = {key.replace("projection_head", "projector"): value for key, value in heads.items()}
+        _load(head, heads, f"the projection head in {file} is not SwAV's")
+        head.normalise_prototypes()
+    provenance = {"method": "swav", "backbone": backbone, "width": width, "checkpoint": file.name}
+    return Source(encoder, head, images, levels, provenance)
+
+
+def _calibration(folder: Path | None) -> tuple[list[Path], Levels | None]:
+    images = find_images(folder) if folder else []
+    return images, survey(images).levels if images else None
+
+
+def _with_resized_positions(weights: dict[str, Any], encoder: Encoder) -> dict[str, Any]:
+    """A vision transformer has one position embedding for each patch."""
+    net = encoder.backbone
+    if not isinstance(getattr(net, "pos_embed", None), Tensor):
+        return weights
+    prefix = 0 if getattr(net, "no_embed_class", False) else getattr(net, "num_prefix_tokens", 0)
+    return weights | {
+        key: resample_abs_pos_embed(value, net.patch_embed.grid_size, num_prefix_tokens=prefix)
+        for key, value in weights.items()
+        if key.endswith("backbone.pos_embed")
+    }
+
+
+def _load(module: nn.Module, weights: dict[str, Any], problem: str) -> None:
+    try:
+        module.load_state_dict(weights)
+    except RuntimeError as error:
+        detail = str(error).splitlines()[-1].strip()[:200]
+        raise LookalikeError(f"{problem}: {detail}") from error
