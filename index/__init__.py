@@ -1,0 +1,1 @@
+"""A collection of images: storing, searching and clustering it."""

@@ -1,0 +1,74 @@
+import json
+
+import numpy as np
+import pytest
+
+from index.cli import main
+from tests.commands import call
+from tests.toy_model import expected_embedding, write_noise, write_toy_model
+
+
+def test_embed_writes_ids_and_embeddings_and_names_the_broken(tmp_path, capsys):
+    write_toy_model()
+    paths = [write_noise(tmp_path / f"in/{name}.png", ord(name)) for name in "ac"]
+    (tmp_path / "in/b\x1b[2J.png").write_text("?")
+    status, _, notes = call(main, capsys, "embed", tmp_path / "in", "--out", tmp_path / "out.npz")
+    assert status == 0
+    assert "on cpu" in notes or "on cuda" in notes
+    assert r"b\x1b[2J.png: it is not a JPEG" in notes
+    with np.load(tmp_path / "out.npz") as arrays:
+        assert arrays["ids"].tolist() == ["in/a.png", "in/c.png"]
+        np.testing.assert_allclose(
+            arrays["embeddings"], [*map(expected_embedding, paths)], atol=1e-5
+        )
+
+
+def test_the_tables_show_what_the_json_holds(patterns, capsys):
+    write_toy_model("first")
+    write_toy_model("second", seed=1)
+    assert call(main, capsys, "add", patterns)[1].startswith("72 added")
+    for command, shown in [
+        (["search", patterns / "dots/003.png"], lambda j: j["results"][9]["id"]),
+        (["clusters"], lambda j: j["clusters"][0]["examples"][0]),
+        (["info"], lambda j: j["model"]["fingerprint"]),
+        (
+            ["eval", patterns, "--model", "first", "--model", "second"],
+            lambda j: f"second  {j['models'][1]['p_at_10']:.1f}",
+        ),
+    ]:
+        facts = json.loads(call(main, capsys, *command, "--json")[1])
+        assert shown(facts) in call(main, capsys, *command)[1]
+
+
+def test_make_run_is_told_whether_a_folder_is_new(patterns, tmp_path, capsys):
+    write_toy_model()
+    assert call(main, capsys, "place", patterns)[1] == "new default\n"
+    call(main, capsys, "add", patterns)
+    assert call(main, capsys, "place", patterns)[1] == "old default\n"
+    other = write_noise(tmp_path / "my birds/a.png", 0).parent
+    assert call(main, capsys, "place", other)[1] == "new my-birds\n"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["add", "nowhere"], "does not exist"),
+        (["add", "empty"], "no images"),
+        (["add", "flat", "--model", "other"], "no model 'other'"),
+        (["add", "flat", "--modle", "toy"], "--model"),
+        (["search", "flat/a.png"], "python -m index add"),
+        (["embed", "flat", "--out", "a.csv"], ".npz"),
+        (["eval", "flat"], "subfolder for each class"),
+        (["info", "--collection", "typo"], "no collection 'typo'"),
+    ],
+)
+def test_mistakes_get_one_line(arguments, cause, tmp_path, home, monkeypatch, capsys):
+    write_toy_model()
+    write_noise(tmp_path / "flat/a.png", 0)
+    (tmp_path / "empty").mkdir()
+    monkeypatch.chdir(tmp_path)
+    status, _, error = call(main, capsys, *arguments)
+    assert status != 0
+    assert cause in error
+    assert error.count("\n") == 1
+    assert not (home / "collections").exists()
