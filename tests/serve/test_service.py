@@ -1,0 +1,144 @@
+import http.client
+import shutil
+import socket
+from concurrent.futures import ThreadPoolExecutor
+
+import bentoml
+import numpy as np
+import psutil
+import pytest
+
+from tests.commands import serving, succeed
+from tests.toy_model import DIM, expected_embedding, write_noise, write_toy_model
+
+
+@pytest.fixture(scope="module")
+def photos(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("serve") / "photos"
+    return [write_noise(folder / f"{seed}.png", seed) for seed in range(30)]
+
+
+@pytest.fixture(scope="module")
+def client(photos):
+    home = photos[0].parents[1] / "home"
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("LOOKALIKE_HOME", str(home))
+        write_toy_model()
+        succeed("index", "add", photos[0].parent)
+    with serving(home) as client:
+        yield client
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_bentomls_own_client(client, photos):
+    with bentoml.SyncHTTPClient(str(client.base_url)) as bento:
+        embedded = bento.embed(images=photos[:3])
+        by_image = bento.search(image=photos[4], k=3)
+        assert (
+            bento.search(id="photos/4.png", k=3)["results"][1]["id"] == by_image["results"][1]["id"]
+        )
+        assert len(bento.assign(image=photos[4], k=2)["clusters"]) == 2
+    assert (embedded["model"], embedded["dim"]) == ("toy", DIM)
+    np.testing.assert_allclose(
+        embedded["embeddings"], [*map(expected_embedding, photos[:3])], atol=1e-5
+    )
+    assert by_image["results"][0] == {
+        "id": "photos/4.png",
+        "score": pytest.approx(1),
+        "metadata": {},
+    }
+
+
+def test_concurrent_callers_each_get_their_own_answer(client, photos):
+    def nearest(path):
+        return client.post("/search", files={"image": path.read_bytes()}).json()["results"][0]["id"]
+
+    with ThreadPoolExecutor(8) as pool:
+        assert [*pool.map(nearest, photos * 3)] == [f"photos/{path.name}" for path in photos * 3]
+
+
+def test_a_url_or_a_path_is_never_opened(client, photos):
+    with socket.create_server(("127.0.0.1", 0)) as trap:
+        trap.setblocking(False)
+        for text in (f"http://127.0.0.1:{trap.getsockname()[1]}/a.png", str(photos[0])):
+            for route, field in [("/embed", "images"), ("/search", "image"), ("/assign", "image")]:
+                for body in ({"files": {field: (None, text)}}, {"json": {field: text}}):
+                    response = client.post(route, **body)
+                    assert response.status_code == 400
+                    assert "never opened" in response.json()["error"]
+        with pytest.raises(BlockingIOError):
+            trap.accept()
+
+
+MALFORMED = {"content": b"junk", "headers": {"content-type": "multipart/form-data; boundary=x"}}
+
+
+@pytest.mark.parametrize(
+    ("request_line", "body", "status", "cause"),
+    [
+        ("POST /embed", {}, 400, "upload one or more"),
+        ("POST /embed", {"files": {"images": ("a.jpg", b"")}}, 400, "a.jpg: the file is empty"),
+        ("POST /embed", {"files": {"images": ("a" * 999, b"text")}}, 400, "not a JPEG"),
+        ("POST /embed", {"files": [("images", b"x")] * 257}, 400, "256"),
+        ("POST /embed", MALFORMED, 400, "multipart"),
+        ("POST /assign", {}, 400, "upload a file"),
+        ("POST /search", {"json": {}}, 400, "exactly one"),
+        ("POST /search", {"json": [1]}, 400, "object"),
+        ("POST /search", {"content": b"[" * 99_999}, 400, "JSON"),
+        ("POST /search", {"content": b" " * 2**21}, 413, "1 MiB"),
+        ("POST /search", {"content": b'{"vector": [NaN]}'}, 400, "finite"),
+        ("POST /search", {"json": {"vector": [1, 2]}}, 400, f"{DIM} numbers"),
+        ("POST /search", {"json": {"id": "photos/1.png", "k": 10**30}}, 400, "k must"),
+        ("POST /search", {"json": {"id": "photos/1.png", "kk": 1}}, 400, "kk"),
+        ("POST /search", {"files": {"id": (None, "123")}}, 404, "'123'"),
+        ("POST /search", {"files": [("image", b"x")] * 2}, 400, "one image"),
+        ("GET /cluster", {}, 400, "id"),
+        ("GET /cluster?id=99", {}, 404, "cluster 99"),
+        (f"GET /cluster?id={10**30}", {}, 400, "id must"),
+        ("GET /clusters?limit=-1", {}, 400, "limit"),
+        ("GET /info", {"headers": {"host": "example.test"}}, 403, "this machine"),
+        ("GET /info", {"headers": {"origin": "http://example.test"}}, 403, "this machine"),
+    ],
+)
+def test_a_refusal_names_its_cause(client, request_line, body, status, cause):
+    response = client.request(*request_line.split(), **body)
+    assert response.status_code == status
+    assert cause in response.json()["error"]
+
+
+def test_a_huge_body_is_refused_before_it_is_sent(client):
+    connection = http.client.HTTPConnection("127.0.0.1", client.base_url.port, timeout=10)
+    connection.request("POST", "/embed", headers={"content-length": str(2**40)})
+    assert connection.getresponse().status == 413
+    connection.close()
+
+
+def test_it_listens_on_loopback_and_reports_to_nobody(client):
+    sockets = [s for child in psutil.Process().children(True) for s in child.net_connections()]
+    listening = [s.laddr for s in sockets if s.status == "LISTEN"]
+    assert client.base_url.port in {address.port for address in listening}
+    assert {address.ip for address in listening} == {"127.0.0.1"}
+    assert "Tracking Payload" not in client.log.read_text()
+    assert "http" not in client.get("/").text
+
+
+def test_with_a_key_from_an_empty_home_to_a_collection(home, photos):
+    image = {"images": photos[0].read_bytes()}
+    with serving(home, LOOKALIKE_API_KEY="sesame") as client:
+        assert client.get("/info", headers={"authorization": "Bearer x"}).status_code == 401
+        client.headers["authorization"] = "Bearer sesame"
+        for response in (client.post("/embed", files=image), client.get("/clusters")):
+            assert response.status_code == 503
+            assert "python -m train.run" in response.json()["error"]
+        assert "python -m train.run" in client.log.read_text()
+
+        write_toy_model()
+        assert client.post("/embed", files=image).json()["model"] == "toy"
+        assert "python -m index add" in client.get("/clusters").json()["error"]
+
+        succeed("index", "add", photos[0].parent)
+        assert client.get("/info").json()["collection"]["images"] == 30
+        shutil.rmtree(home / "collections")
+        write_toy_model("newer", seed=1)
+        succeed("index", "add", photos[0].parent)
+        assert client.post("/embed", files=image).json()["model"] == "newer"
