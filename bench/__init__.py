@@ -1,1 +1,1 @@
-"""Benchmarks."""
+"""Lookalike beside its peers, measured in one run."""

@@ -14,6 +14,7 @@ from train.lars import LARS
 from train.method import Method, Outcome
 from train.schedules import Clock, rate_share
 from train.settings import Settings
+from train.small_maps import speed_up_small_maps
 from train.swav import SwAV
 from train.sync_norm import synchronise_norms
 from train.world import World
@@ -32,6 +33,8 @@ class Learner:
             torch.set_float32_matmul_precision("high")
         else:
             _keep_freed_memory()
+            if not settings.compile:
+                speed_up_small_maps(encoder)
         encoder.freeze_all_but(settings.trained_share or 1)
         if settings.checkpoint_activations:
             encoder.backbone.set_grad_checkpointing()
