@@ -5,7 +5,7 @@ TRAIN ?=
 
 BIN := .venv/bin
 # The shell reads the folder from the environment, so any character in its name is safe.
-override IMAGES := $(patsubst ~/%,$(HOME)/%,$(value IMAGES))
+override IMAGES := $(value IMAGES)
 export IMAGES
 
 .PHONY: run demo install test
@@ -15,7 +15,8 @@ run: demo
 else
 # A folder that a collection already holds needs no training.
 run: install
-	@set -e; place=$$($(BIN)/python -m index place "$$IMAGES"); name=$${place#* }; \
+	@set -e; case "$$IMAGES" in "~/"*) IMAGES="$$HOME/$${IMAGES#??}";; esac; \
+	place=$$($(BIN)/python -m index place "$$IMAGES"); name=$${place#* }; \
 	if [ "$${place%% *}" = new ]; then $(BIN)/python -m train.run "$$IMAGES" $(TRAIN); fi; \
 	$(BIN)/python -m index add "$$IMAGES" --collection "$$name"; \
 	LOOKALIKE_COLLECTION="$$name" exec $(BIN)/bentoml serve --port $(PORT)

@@ -26,11 +26,11 @@ class Budget:
         """When, on the monotonic clock, this share of the budget is gone."""
         return self._started + share * self.seconds
 
-    def steps_left(self, step: int) -> float:
-        """How many more steps fit, at the pace so far. Call it after each one."""
+    def last_step(self, step: int, planned: int) -> float:
+        """The last step that fits, at the pace so far. Call it after each one."""
         left = self.seconds - self.spent
         if self._first is None:  # the first step pays for warming up, and predicts nothing
             self._first = step, self.spent
-            return inf if left > 0 else 0
+            return planned if left > 0 else step
         first_step, first_time = self._first
-        return max(0, left * (step - first_step) / (self.spent - first_time))
+        return step + max(0, left * (step - first_step) / (self.spent - first_time))

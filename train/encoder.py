@@ -71,7 +71,7 @@ def build_encoder(settings: Settings, load_weights: bool = True) -> Encoder:
     if config.fixed_input_size:
         options |= {"img_size": size} | ({"dynamic_img_size": True} if sizes else {})
     if is_model_in_modules(name, ["resnet"]):
-        options["zero_init_last"] = False  # neither paper starts its residual branches at zero
+        options["zero_init_last"] = False  # decided below, as the papers have it
     if settings.width > 1:
         options["channels"] = tuple(settings.width * n for n in (64, 128, 256, 512))
     if settings.weights:
@@ -97,6 +97,11 @@ def build_encoder(settings: Settings, load_weights: bool = True) -> Encoder:
         ) from error
     if settings.width > 1 or settings.small_stem:
         _replace_stem(backbone, settings)
+    # BYOL's bottlenecks start as identities. SwAV's do not: its LARS would hold them there.
+    if settings.exempt_biases and not settings.pretrained:
+        for block in backbone.modules():
+            if isinstance(block, resnet.Bottleneck):
+                block.zero_init_last()
     encoder = Encoder(backbone, size)
     for other in sizes:
         encoder.try_size(other)

@@ -40,7 +40,7 @@ def train(run: Run, learner: Learner, batches: Batches, world: World, budget: Bu
             health.note(learner.step(next(all_views), clock))
 
             step = clock.step + 1
-            total = int(min(most_steps, step + budget.steps_left(step)))
+            total = int(min(most_steps, budget.last_step(step, clock.total)))
             due = time.monotonic() - saved_at >= settings.checkpoint_seconds
             # Clocks and signals differ between processes; what they do next must not.
             total, stop, save = world.largest(total, max(requests, default=0), due)

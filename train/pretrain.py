@@ -19,7 +19,7 @@ from train.encoder import build_encoder
 from train.learner import Learner
 from train.loop import train
 from train.package import export_seconds, package
-from train.runs import Run, claim, find_unfinished
+from train.runs import Run, claim, discard_false_starts, find_unfinished
 from train.settings import Settings
 from train.sources import from_run
 from train.world import World, join_world
@@ -33,6 +33,7 @@ def pretrain(images: Path, asked: Settings, name: str | None, budget: Budget) ->
         with join_world(asked.device) as world:
             run = None
             if world.leads:
+                discard_false_starts()
                 run = find_unfinished(images.resolve(), asked, name)
                 name = run.name if run else _new_name(images, name)
                 claims.enter_context(claim(name))
@@ -86,4 +87,10 @@ def _train(run: Run, world: World, budget: Budget) -> None:
             f"run {run.name}: {settings.method}, {settings.backbone} at {settings.size} px, "
             f"{len(cache):,} images, on {world.device.type}{processes}"
         )
-    train(run, Learner(encoder, settings, world), Batches(cache, settings, world), world, budget)
+    learner, batches = Learner(encoder, settings, world), Batches(cache, settings, world)
+    try:
+        train(run, learner, batches, world, budget)
+    except torch.OutOfMemoryError as error:
+        raise LookalikeError(
+            "the GPU's memory is full: try --checkpoint-activations or a smaller --batch-size"
+        ) from error

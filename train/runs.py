@@ -3,7 +3,7 @@
 import json
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -113,6 +113,14 @@ def find_unfinished(images: Path, asked: Settings, name: str | None) -> Run | No
             problem = "has finished" if run.finished else "has other images or settings"
             raise LookalikeError(f"the run {name!r} {problem}: choose another --name")
     return None
+
+
+def discard_false_starts() -> None:
+    """A command that was killed while decoding leaves a folder with no run in it."""
+    for name in names_of("run"):
+        if not (folder_of("run", name) / "run.json").exists():
+            with suppress(LookalikeError), claim(name):
+                pass
 
 
 @contextmanager

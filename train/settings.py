@@ -69,7 +69,7 @@ class Settings:
     tau: float = setting(0.996, "The target's decay at the start.", most=1, only="byol")
     prototypes: int = setting(3000, "Number of prototypes K.", 2, 2**17, only="swav")
     temperature: float = setting(0.1, "Softmax temperature.", 0.001, only="swav")
-    epsilon: float = setting(0.05, "Smoothness of the codes.", 0.001, only="swav")
+    epsilon: float = setting(0.05, "Smoothness of the codes.", 0.025, only="swav")
     sinkhorn_iterations: int = setting(3, "Sinkhorn-Knopp iterations.", 1, 1000, only="swav")
     freeze_epochs: float = setting(
         1.0, "How long the prototypes stay fixed, up to a tenth of the run.", only="swav"

@@ -19,12 +19,15 @@ LARGE_VIEWS = 2
 def sinkhorn(scores: Tensor, epsilon: float, iterations: int) -> Tensor:
     """Equation 5: codes Q = Diag(u) exp(CᵀZ/ε) Diag(v), here with a row for each image.
 
-    Each row sums to 1, and the prototypes share the images equally. Logarithms cannot overflow.
+    Each row sums to 1, and the prototypes share the images equally.
     """
-    log_q = scores / epsilon
+    kernel = (scores / epsilon).exp_()  # scores are cosines, so float32 holds this for ε ≥ 0.025
+    v = torch.ones_like(kernel[:, 0])
     for _ in range(iterations):
-        log_q = log_q.log_softmax(dim=0).log_softmax(dim=1)
-    return log_q.exp()
+        u = 1 / (v @ kernel)
+        u /= u.max()  # the marginals' scale is free, and would drift out of range
+        v = 1 / (kernel @ u)
+    return kernel.mul_(u).mul_(v[:, None])
 
 
 def swapped_prediction_loss(scores: Tensor, codes: list[Tensor], temperature: float) -> Tensor:
@@ -82,13 +85,13 @@ class SwAV(Method):
         # summing the marginals across processes would take one in each iteration.
         batch = self.world.gather(z.transpose(0, 1).contiguous())  # image × view × projection
         pool = torch.cat([batch, self.queue])
-        scores = self.head.prototypes(pool if self.queued >= len(self.queue) else batch)
+        samples = pool if self.queued >= len(self.queue) else batch
         if clock.step >= clock.steps_in(self.settings.queue_start_epoch, at_most=0.15):
             self.queue.copy_(pool[: len(self.queue)])
             self.queued += len(batch)
         mine = self.world.my_rows(len(batch))
         solver = self.settings.epsilon, self.settings.sinkhorn_iterations
-        return [sinkhorn(view, *solver)[mine] for view in scores.unbind(dim=1)]
+        return [sinkhorn(self.head.prototypes(view), *solver)[mine] for view in samples.unbind(1)]
 
     def before_update(self, clock: Clock) -> None:
         if clock.step < clock.steps_in(self.settings.freeze_epochs, at_most=0.1):

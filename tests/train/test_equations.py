@@ -55,7 +55,9 @@ def test_sinkhorn(seed, images, prototypes):
     converged = sinkhorn(scores, 0.5, 200)
     np.testing.assert_allclose(converged.sum(dim=1), 1, atol=1e-9)
     np.testing.assert_allclose(converged.sum(dim=0), images / prototypes, atol=1e-6)
-    assert sinkhorn(scores.float(), 0.001, 3).isfinite().all()
+    extreme = scores.sign()
+    sharpest = sinkhorn(extreme.float(), 0.025, 50)
+    np.testing.assert_allclose(sharpest, plain_sinkhorn(extreme, 0.025, 50), atol=1e-3)
 
 
 def test_swav_loss_with_multi_crop_and_its_queue():

@@ -48,8 +48,8 @@ def test_a_budget_is_filled_but_not_overrun(monkeypatch):
     monkeypatch.setattr("time.monotonic", lambda: now)
     budget = Budget(minutes=2, started=0)
     budget.reserve(20)
-    step, left = 0, 1
-    while left >= 1:
+    step, total = 0, 1000
+    while step < total:
         step, now = step + 1, now + (3 if step else 30)
-        left = budget.steps_left(step)
+        total = int(budget.last_step(step, total))
     assert 97 < now <= 100

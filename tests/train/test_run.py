@@ -49,6 +49,7 @@ def test_an_interrupted_run_ends_with_the_weights_of_an_unbroken_one(
 def test_a_time_budget_ends_the_run_and_a_broken_image_does_not(patterns, tmp_path, home, capsys):
     images = shutil.copytree(patterns, tmp_path / "images")
     (images / "bad.jpg").write_text("?")
+    (home / "runs/images/.partial-1").mkdir(parents=True)  # as a kill while decoding leaves it
     status, _, notes = call(run.main, capsys, images, *TINY, "--minutes", 0.25, "--epochs", 10**6)
     assert status == 0
     assert notes.count("bad.jpg") == 1
@@ -62,7 +63,7 @@ def test_divergence_stops_the_run(patterns, home, capsys):
     assert not (home / "models").exists()
 
 
-def test_a_collapsed_model_is_never_exported(patterns, tmp_path, home, capsys):
+def test_a_collapsed_model_is_never_exported(patterns, home, capsys):
     call(run.main, capsys, patterns, *TINY, "--epochs", 1)
     trained = load_run("patterns")
     state = trained.load_checkpoint()
