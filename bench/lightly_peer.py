@@ -13,8 +13,9 @@ from lightly.utils.lars import LARS
 from torch import Tensor, nn
 
 from bench.loader import Transform, data_loader
-from train.encoder import side_of
+from train.backbones import side_of
 from train.settings import Settings
+from train.world import World
 
 Recipe = tuple[nn.Module, Transform, Callable[[list[Tensor]], Tensor]]
 
@@ -31,7 +32,9 @@ def images_per_second(paths: Sequence[Path], settings: Settings, workers: int) -
     started = time.perf_counter()
     for views in data_loader(paths, transform, settings.batch_size, workers):
         optimizer.zero_grad()
-        loss_of(views).backward()
+        with torch.autocast("cpu", enabled=settings.bf16 and World().has_bf16):  # as ours does
+            value = loss_of(views)
+        value.backward()
         optimizer.step()
     return len(paths) / (time.perf_counter() - started)
 

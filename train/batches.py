@@ -14,9 +14,9 @@ from torch import Tensor
 
 from embed.parallel import map_ahead
 from train.augment import augment
+from train.backbones import side_of
 from train.cache import ImageCache
 from train.draws import Draws, draw
-from train.encoder import side_of
 from train.settings import Settings
 from train.world import World
 

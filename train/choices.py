@@ -4,7 +4,8 @@ from dataclasses import replace
 from importlib.util import find_spec
 
 from embed.errors import LookalikeError
-from train.encoder import Encoder, side_of, usual_size
+from train.backbones import side_of, usual_size
+from train.encoder import Encoder
 from train.settings import Settings, View
 from train.world import World
 

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
+from embed.errors import LookalikeError
 from train.byol import BYOL
 from train.encoder import Encoder
 from train.lars import LARS
@@ -27,9 +28,9 @@ def build_method(encoder: Encoder, settings: Settings, world: World) -> Method:
 class Learner:
     def __init__(self, encoder: Encoder, settings: Settings, world: World) -> None:
         self.settings = settings
+        encoder.bf16 = settings.bf16 and world.has_bf16
         if world.device.type == "cuda":
             torch.backends.cudnn.benchmark = True
-            encoder.bf16 = torch.cuda.is_bf16_supported(including_emulation=False)
             torch.set_float32_matmul_precision("high")
         else:
             _keep_freed_memory()
@@ -37,7 +38,10 @@ class Learner:
                 speed_up_small_maps(encoder)
         encoder.freeze_all_but(settings.trained_share or 1)
         if settings.checkpoint_activations:
-            encoder.backbone.set_grad_checkpointing()
+            try:
+                encoder.backbone.set_grad_checkpointing()
+            except (AssertionError, AttributeError) as error:
+                raise LookalikeError(f"{settings.backbone} cannot recompute activations") from error
 
         self.method = build_method(encoder, settings, world)
         if world.size > 1:

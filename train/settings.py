@@ -81,6 +81,7 @@ class Settings:
 
     seed: int = setting(0, "Seed of the weights, the order and the views.", most=2**32)
     device: Literal["auto", "cpu", "cuda"] = setting("auto", "Where to train.")
+    bf16: bool = setting(True, "Run the backbone in bfloat16, where the device has it.")
     compile: bool | None = setting(None, "Use torch.compile.  [default: in long runs on one GPU]")
     checkpoint_activations: bool = setting(False, "Recompute activations, to save memory.")
     cache_size: int | None = setting(None, "Side of the decoded images in the cache.", 8, 4096)

@@ -31,6 +31,13 @@ class World:
     def leads(self) -> bool:
         return self.rank == 0
 
+    @property
+    def has_bf16(self) -> bool:
+        """Whether the device computes in bfloat16 itself. Emulating it is slower than float32."""
+        if self.device.type == "cuda":
+            return torch.cuda.is_bf16_supported(including_emulation=False)
+        return torch.cpu._is_avx512_bf16_supported()
+
     def my_rows(self, total: int) -> slice:
         each = total // self.size
         return slice(self.rank * each, (self.rank + 1) * each)

@@ -2,7 +2,7 @@ import pytest
 
 from embed.errors import LookalikeError
 from tests.commands import ROOT
-from train.encoder import side_of
+from train.backbones import side_of
 from train.recipe import compose
 
 

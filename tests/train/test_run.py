@@ -91,6 +91,7 @@ def test_one_command_at_a_time_works_on_a_run(patterns, capsys):
         (["all", "--backbone", "resnet50.typo"], "no backbone"),
         (["all", "--weights", "nothing.safetensors"], "does not exist"),
         (["all", "--backbone", "resnet18", "--weights", "all/dots/000.png"], "cannot load"),
+        (["all", "--recipe", "paper", "--weights", "all/dots/000.png"], "--pretrained"),
         (["all", "--minuts", "3"], "--minutes"),
         (["all", "--minutes", "soon"], "--minutes"),
         (["all", "--minutes", "-1"], "minutes must"),
