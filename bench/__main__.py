@@ -1,5 +1,6 @@
 """`python -m bench`. Let nothing else run meanwhile."""
 
+import shlex
 from pathlib import Path
 from typing import Annotated
 
@@ -11,6 +12,26 @@ from embed.console import command_line, run_command
 app = command_line("Measure Lookalike beside its peers.")
 
 AsJson = Annotated[bool, typer.Option("--json")]
+
+
+@app.command()
+def quality(
+    sets: Annotated[list[Path], typer.Argument(help="Folders that hold pool/ and eval/.")],
+    options: Annotated[str, typer.Option(help="For train.run.")] = "--minutes 15",
+    as_json: AsJson = False,
+) -> None:
+    """Train on each pool, and score the model, its start and stock DINOv2-S on each eval."""
+    from bench.quality import measure
+
+    print_rows((row for folder in sets for row in measure(folder, shlex.split(options))), as_json)
+
+
+@app.command()
+def fashion(folder: Path, source: Path = Path("/usr/share/datasets/fashion-mnist")) -> None:
+    """Make a set for `quality` from Debian's package dataset-fashion-mnist."""
+    from bench.fashion import write_fashion
+
+    write_fashion(source, folder)
 
 
 @app.command()

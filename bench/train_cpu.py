@@ -27,7 +27,7 @@ from train.loop import train
 from train.recipe import compose
 from train.runs import Run
 from train.settings import Settings
-from train.world import World
+from train.world import join_world
 
 _BATCH, _SIZE = 64, 64
 
@@ -65,9 +65,8 @@ def _alone(function: Callable[..., float], *arguments: Any) -> float:
 def _images_per_second(paths: Sequence[Path], settings: Settings) -> float:
     import torch.utils.tensorboard  # noqa: F401  (imports are outside the peer's time too)
 
-    world = World()
-    learner = Learner(build_encoder(settings), settings, world)
-    with TemporaryDirectory() as home:
+    with join_world("cpu") as world, TemporaryDirectory() as home:
+        learner = Learner(build_encoder(settings), settings, world)
         os.environ["LOOKALIKE_HOME"] = home
         run = Run("bench", paths[0].parent, settings, settings, None)
         run.write()

@@ -127,11 +127,12 @@ def evaluate(
     as_json: AsJson = False,
 ) -> None:
     """Score models on labelled images: P@10, mAP, kNN accuracy and a linear probe."""
+    from embed.labels import find_labelled
     from embed.model import load_model
     from index import folders
 
-    test = folders.find_labelled(labelled)
-    references = folders.find_labelled(train) if train else None
+    test = find_labelled(labelled)
+    references = find_labelled(train) if train else None
     # Loading the manifests first refuses a mistyped name before any embedding.
     names: list[str | None] = [load_model(name).name for name in model] if model else [None]
     scores = [folders.evaluate(_embedder(n, collection, device), test, references) for n in names]

@@ -1,6 +1,5 @@
 """Embedding a whole folder without a collection: to save the vectors, or to score a model."""
 
-from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -10,11 +9,9 @@ import numpy as np
 from embed.console import progress
 from embed.embedder import Embedder
 from embed.errors import LookalikeError
-from embed.files import find_images
+from embed.labels import check_scorable
+from embed.metrics import Labelled, knn_accuracy, linear_accuracy, retrieval
 from embed.session import Vectors
-from index.metrics import Labelled, knn_accuracy, linear_accuracy, retrieval
-
-_FEWEST_LABELLED = 11  # a query and its ten neighbours
 
 
 def embed_files(embedder: Embedder, paths: Sequence[Path]) -> tuple[list[Path], Vectors]:
@@ -31,23 +28,6 @@ def embed_files(embedder: Embedder, paths: Sequence[Path]) -> tuple[list[Path], 
     return done, vectors[: len(done)]
 
 
-def find_labelled(folder: Path) -> dict[Path, str]:
-    """Each image's class, which is the name of the subfolder that it is in."""
-    classes = {}
-    for path in find_images(folder):
-        name, *rest = path.relative_to(folder).parts
-        if not rest:
-            raise LookalikeError(f"{path} has no class: {folder} needs a subfolder for each class")
-        classes[path] = name
-    sizes = Counter(classes.values())
-    if len(sizes) < 2 or max(sizes.values()) < 2 or len(classes) < _FEWEST_LABELLED:
-        raise LookalikeError(
-            f"{folder} is too small to score: it needs {_FEWEST_LABELLED} images and two classes, "
-            "one of them with two images"
-        )
-    return classes
-
-
 def evaluate(
     embedder: Embedder, test: dict[Path, str], train: dict[Path, str] | None = None
 ) -> dict[str, Any]:
@@ -57,8 +37,7 @@ def evaluate(
 
     def embedded(classes: dict[Path, str]) -> Labelled:
         paths, vectors = embed_files(embedder, list(classes))
-        if len(paths) < _FEWEST_LABELLED:
-            raise LookalikeError(f"only {len(paths)} images are readable: too few to score")
+        check_scorable([classes[path] for path in paths], "the readable part of the folder")
         return Labelled(vectors, np.array([numbers[classes[path]] for path in paths]))
 
     queries, references = embedded(test), embedded(train) if train else None

@@ -59,7 +59,7 @@ def create_backbone(settings: Settings, size: int, several_sizes: bool, load_wei
 
 def side_of(view: View, settings: Settings) -> int:
     """A view's side in pixels: for a transformer, a whole number of patches."""
-    patch = _patch_size(settings.backbone) or 1
+    patch = patch_size(settings.backbone) or 1
     size = settings.size or usual_size(settings.backbone)
     return patch * max(1, round(size * view.scale / patch))
 
@@ -67,11 +67,11 @@ def side_of(view: View, settings: Settings) -> int:
 def usual_size(backbone: str) -> int:
     """224 px, unless the architecture is tied to the size that it was made for."""
     config = _config(backbone)
-    return config.input_size[-1] if config.fixed_input_size and not _patch_size(backbone) else 224
+    return config.input_size[-1] if config.fixed_input_size and not patch_size(backbone) else 224
 
 
 @cache
-def _patch_size(backbone: str) -> int | None:
+def patch_size(backbone: str) -> int | None:
     if not _config(backbone).fixed_input_size:
         return None
     with torch.device("meta"):

@@ -20,13 +20,26 @@ from train.draws import Draws, draw
 from train.settings import Settings
 from train.world import World
 
-_ORDER, _VIEWS = range(2)  # separate random streams
+Rows = NDArray[np.int64]
+
+_ORDER, _VIEWS, _PARTNERS = range(3)  # separate random streams
+
+
+def to_images(pixels: Tensor, device: torch.device) -> Tensor:
+    """Decoded bytes to RGB planes in [0, 1]."""
+    planes = pixels.to(device, non_blocking=True).permute(0, 3, 1, 2)
+    return planes.to(torch.float32, memory_format=torch.contiguous_format).div_(255)
 
 
 class Batches:
-    def __init__(self, cache: ImageCache, settings: Settings, world: World) -> None:
+    """The second view is of an image's partner: the image itself, or one of its `neighbours`."""
+
+    def __init__(
+        self, cache: ImageCache, settings: Settings, world: World, neighbours: Tensor | None = None
+    ) -> None:
         self.cache, self.settings, self.world = cache, settings, world
         self.steps_per_epoch = len(cache) // settings.batch_size
+        self._neighbours = neighbours if settings.neighbour_share else None
         self._views = [view for view in settings.views for _ in range(view.count)]
         self._sizes = [side_of(view, settings) for view in self._views]
         self._augment = torch.compile(augment, dynamic=False) if settings.compile else augment
@@ -34,33 +47,65 @@ class Batches:
     def starting_at(self, step: int) -> Iterator[list[Tensor]]:
         device = self.world.device
         for pixels, all_draws in map_ahead(self._load, count(step), ahead=2, threads=2):
-            pixels = pixels.to(device, non_blocking=True).permute(0, 3, 1, 2)
-            images = pixels.to(torch.float32, memory_format=torch.contiguous_format).div_(255)
-            views = []
-            for view, size, draws in zip(self._views, self._sizes, all_draws, strict=True):
-                draws = Draws(*(field.to(device, non_blocking=True) for field in draws))
-                views.append(self._augment(images, draws, view, size))
+            images, views = [to_images(part, device) for part in pixels], []
+            for number, (view, size) in enumerate(zip(self._views, self._sizes, strict=True)):
+                draws = Draws(*(field.to(device, non_blocking=True) for field in all_draws[number]))
+                views.append(self._augment(images[-1 if number == 1 else 0], draws, view, size))
             yield views
 
-    def _load(self, step: int) -> tuple[Tensor, list[Draws[Tensor]]]:
-        seed, size, side = self.settings.seed, self.settings.batch_size, self.cache.side
-        epoch, position = divmod(step, self.steps_per_epoch)
-        rows = _order(len(self.cache), seed, epoch)[position * size :][:size]
-        mine = self.world.my_rows(size)
+    def _load(self, step: int) -> tuple[list[Tensor], list[Draws[Tensor]]]:
+        side, mine = self.cache.side, self.world.my_rows(self.settings.batch_size)
+        rows, partners = _pairs(step, len(self.cache), self.settings, self._neighbours)
         # Only page-locked memory is copied to a GPU without waiting.
         pinned = self.world.device.type == "cuda"
-        pixels = torch.empty(len(rows[mine]), side, side, 3, dtype=torch.uint8, pin_memory=pinned)
-        self.cache.read_into(pixels.numpy(), rows[mine].tolist())
+        pixels = []
+        for part in [rows] if partners is rows else [rows, partners]:
+            shape = len(part[mine]), side, side, 3
+            pixels.append(torch.empty(shape, dtype=torch.uint8, pin_memory=pinned))
+            self.cache.read_into(pixels[-1].numpy(), part[mine].tolist())
 
-        rng = np.random.default_rng([seed, _VIEWS, step])
+        rng = np.random.default_rng([self.settings.seed, _VIEWS, step])
         all_draws = []
-        for view in self._views:
-            draws = draw(view, self.cache.aspects[rows], side, rng)
+        for number, view in enumerate(self._views):
+            draws = draw(view, self.cache.aspects[partners if number == 1 else rows], side, rng)
             fields = (torch.from_numpy(field[mine]) for field in draws)
             all_draws.append(Draws(*(field.pin_memory() if pinned else field for field in fields)))
         return pixels, all_draws
 
 
+class FeatureBatches:
+    """For a backbone that is not trained: its features of each image, and of a partner's view."""
+
+    def __init__(
+        self, plain: Tensor, views: Tensor, settings: Settings, world: World, neighbours: Tensor
+    ) -> None:
+        self._features = plain.to(world.device), views.to(world.device)
+        self._settings, self._world, self._neighbours = settings, world, neighbours
+        self.steps_per_epoch = max(1, len(plain) // settings.batch_size)
+
+    def starting_at(self, first: int) -> Iterator[list[Tensor]]:
+        mine = self._world.my_rows(self._settings.batch_size)
+        for step in count(first):
+            pair = _pairs(step, len(self._neighbours), self._settings, self._neighbours)
+            yield [part[rows[mine]] for part, rows in zip(self._features, pair, strict=True)]
+
+
+def _pairs(step: int, images: int, settings: Settings, neighbours: Tensor | None) -> list[Rows]:
+    """A step's images, and their partners."""
+    size = settings.batch_size
+    epoch, position = divmod(step, max(1, images // size))
+    rows = np.resize(_order(images, settings.seed, epoch)[position * size :][:size], size)
+    if neighbours is None:
+        return [rows, rows]
+    rng = np.random.default_rng([settings.seed, _PARTNERS, step])
+    paired = rng.random(size) < (settings.neighbour_share or 0)
+    # Neighbours are known within a sample, so an image from outside it gives up its place.
+    known, k = neighbours.shape
+    rows = np.where(paired, rows % known, rows)
+    chosen = neighbours.numpy()[rows % known, rng.integers(k, size=size)]
+    return [rows, np.where(paired, chosen, rows)]
+
+
 @lru_cache(maxsize=2)
-def _order(images: int, seed: int, epoch: int) -> NDArray[np.int64]:
+def _order(images: int, seed: int, epoch: int) -> Rows:
     return np.random.default_rng([seed, _ORDER, epoch]).permutation(images)

@@ -26,6 +26,10 @@ class Budget:
         """When, on the monotonic clock, this share of the budget is gone."""
         return self._started + share * self.seconds
 
+    def after(self, share: float) -> float:
+        """When, on the monotonic clock, this share of the budget will have passed from now."""
+        return time.monotonic() + share * self.seconds
+
     def last_step(self, step: int, planned: int) -> float:
         """The last step that fits, at the pace so far. Call it after each one."""
         left = self.seconds - self.spent

@@ -4,26 +4,29 @@ from dataclasses import replace
 from importlib.util import find_spec
 
 from embed.errors import LookalikeError
-from train.backbones import side_of, usual_size
+from train.backbones import patch_size, side_of, usual_size
 from train.encoder import Encoder
+from train.headroom import adaptation_for
 from train.settings import Settings, View
 from train.world import World
 
-_SMALLEST_SIZE = 96
 _MINUTES_WORTH_COMPILING = 20
 
 
 def with_sizes(settings: Settings, image_side: int) -> Settings:
-    """Small images gain from some enlarging, and beyond that only cost time."""
+    """Enlarging small images costs steps. It pays only as far as patches would be too few."""
     usual = usual_size(settings.backbone)
-    fitting = min(usual, max(_SMALLEST_SIZE, image_side * 3 // 2)) if usual == 224 else usual
+    enough = max(96, image_side * 3 // 2) if patch_size(settings.backbone) else max(64, image_side)
+    fitting = min(usual, enough) if usual == 224 else usual
     size = side_of(View(), replace(settings, size=settings.size or fitting))
     # Crops are enlarged, so the cache keeps more detail than the model takes, where there is more.
     cache_size = settings.cache_size or max(8, min(image_side, size * 3 // 2))
     return replace(settings, size=size, cache_size=cache_size)
 
 
-def with_the_rest(settings: Settings, encoder: Encoder, images: int, world: World) -> Settings:
+def with_the_rest(
+    settings: Settings, encoder: Encoder, images: int, confusion: float, world: World
+) -> Settings:
     batch_size = min(settings.batch_size, images // world.size * world.size)
     check_divides(batch_size, world)
     # Frozen layers would still move their BatchNorm statistics, so such networks learn throughout.
@@ -33,12 +36,20 @@ def with_the_rest(settings: Settings, encoder: Encoder, images: int, world: Worl
     # Synchronised BatchNorm would cut the compiled graph at every layer.
     whole_graph = world.size == 1 or not encoder.has_batch_norm
     compiles = world.device.type == "cuda" and find_spec("triton") is not None
+    adaptation = settings.adaptation
+    if adaptation is None:
+        adaptation = adaptation_for(confusion) if settings.pretrained else 1.0
     chosen = {
+        "adaptation": adaptation,
+        # The more the start is trusted, the more its neighbours are.
+        "neighbour_share": 1 - 0.8 * adaptation if settings.pretrained else 0.0,
         "trained_share": 1.0 if all_layers else 1 / 3,
         "learning_rate": 0.2 if settings.optimizer == "lars" else rate,
-        "compile": compiles and long_run and whole_graph,
+        "compile": compiles and long_run and whole_graph and adaptation > 0,
     }
     still_open = {name: value for name, value in chosen.items() if getattr(settings, name) is None}
+    if settings.recipe == "adapt":
+        settings = replace(settings, prototypes=min(settings.prototypes, images // 4))
     # A queue longer than the data set would hold each image several times.
     queue_length = min(settings.queue_length, images - batch_size)
     return replace(settings, batch_size=batch_size, queue_length=queue_length, **still_open)  # type: ignore[arg-type]

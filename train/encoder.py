@@ -1,7 +1,7 @@
 """The encoder f_θ: any timm backbone, behind its own input normalisation."""
 
 from contextlib import nullcontext
-from typing import Any
+from typing import Any, Self
 
 import torch
 from timm.models import group_parameters
@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from embed.errors import LookalikeError, first_line
 from train.backbones import create_backbone, side_of
 from train.settings import Settings, View
+from train.world import World
 
 
 class Encoder(nn.Module):
@@ -27,22 +28,39 @@ class Encoder(nn.Module):
         self.dim = self.try_size(size)
 
     def forward(self, images: Tensor) -> Tensor:
+        if images.dim() == 2:  # features already: a backbone that is not trained runs only once
+            return images
         images = (images - self.mean) / self.std
         with torch.autocast(images.device.type, torch.bfloat16) if self.bf16 else nullcontext():
             features: Tensor = self.backbone(images)
         return features.to(images.dtype)  # the heads, losses and Sinkhorn keep full precision
 
     @torch.no_grad()
+    def infer(self, images: Tensor) -> Tensor:
+        """Features as the exported model gives them, on the host."""
+        try:
+            features: Tensor = self.eval()(images.contiguous(memory_format=torch.channels_last))
+            return features.cpu()
+        finally:
+            self.train()
+
+    def place(self, world: World, bf16: bool) -> Self:
+        self.bf16 = bf16 and world.has_bf16
+        self.to(world.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        return self
+
+    @property
+    def device(self) -> torch.device:
+        return self.mean.device
+
     def try_size(self, size: int) -> int:
         """The number of features, or an error if the backbone cannot take this size."""
         try:
-            return int(self.eval()(torch.zeros(1, 3, size, size)).shape[1])
+            return self.infer(torch.zeros(1, 3, size, size)).shape[1]
         except (RuntimeError, AssertionError, ValueError) as error:
             raise LookalikeError(
                 f"the backbone cannot take images of {size} px: {first_line(error)}"
             ) from error
-        finally:
-            self.train()
 
     @property
     def has_batch_norm(self) -> bool:

@@ -19,13 +19,13 @@ from train.encoder import Encoder
 class Graph(nn.Module):
     """uint8 pixels in and unit-length embeddings out, so that no caller can normalise wrongly."""
 
-    def __init__(self, encoder: Encoder, cluster_head: nn.Module | None) -> None:
+    def __init__(self, encoder: Encoder, metric: nn.Module, cluster_head: nn.Module | None) -> None:
         super().__init__()
-        self.encoder, self.cluster_head = encoder, cluster_head
+        self.encoder, self.metric, self.cluster_head = encoder, metric, cluster_head
         self.eval().requires_grad_(False)
 
     def forward(self, pixels: Tensor) -> tuple[Tensor, ...]:
-        features = self.encoder(pixels.permute(0, 3, 1, 2).float() / 255)
+        features = self.metric(self.encoder(pixels.permute(0, 3, 1, 2).float() / 255))
         scores = [self.cluster_head(features)] if self.cluster_head else []
         return F.normalize(features), *scores
 

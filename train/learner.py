@@ -1,7 +1,5 @@
 """A method and its optimiser on a device: everything that one step changes."""
 
-import ctypes
-import platform
 from typing import Any
 
 import torch
@@ -21,29 +19,27 @@ from train.sync_norm import synchronise_norms
 from train.world import World
 
 
-def build_method(encoder: Encoder, settings: Settings, world: World) -> Method:
-    return BYOL(encoder, settings) if settings.method == "byol" else SwAV(encoder, settings, world)
-
-
 class Learner:
     def __init__(self, encoder: Encoder, settings: Settings, world: World) -> None:
         self.settings = settings
-        encoder.bf16 = settings.bf16 and world.has_bf16
+        encoder.place(world, settings.bf16)
         if world.device.type == "cuda":
             torch.backends.cudnn.benchmark = True
             torch.set_float32_matmul_precision("high")
-        else:
-            _keep_freed_memory()
-            if not settings.compile:
-                speed_up_small_maps(encoder)
+        elif not settings.compile:
+            speed_up_small_maps(encoder)
         encoder.freeze_all_but(settings.trained_share or 1)
-        if settings.checkpoint_activations:
+        if settings.adaptation == 0:
+            encoder.requires_grad_(False)
+        elif settings.checkpoint_activations:
             try:
                 encoder.backbone.set_grad_checkpointing()
             except (AssertionError, AttributeError) as error:
                 raise LookalikeError(f"{settings.backbone} cannot recompute activations") from error
 
-        self.method = build_method(encoder, settings, world)
+        self.method: Method = (
+            BYOL(encoder, settings) if settings.method == "byol" else SwAV(encoder, settings, world)
+        )
         if world.size > 1:
             synchronise_norms(self.method)
         self.method.to(world.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
@@ -100,11 +96,3 @@ def _optimizer(method: Method, settings: Settings) -> torch.optim.Optimizer:
     if settings.optimizer == "lars":
         return LARS(options, lr=0)
     return torch.optim.AdamW(options, fused=True)
-
-
-def _keep_freed_memory() -> None:
-    """glibc hands large blocks back to the kernel, so each step would fault them all in again."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold = -1, -3
-        for option in (trim_threshold, mmap_threshold):
-            ctypes.CDLL(None).mallopt(option, 2**31 - 1)

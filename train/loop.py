@@ -7,19 +7,23 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
 from embed.console import progress, say
-from train.batches import Batches
+from train.batches import Batches, FeatureBatches
 from train.budget import Budget
 from train.health import DivergedError, Health
 from train.learner import Learner
-from train.runs import Run
+from train.runs import Run, save_tensors
 from train.schedules import Clock
 from train.world import World
 
 # Looking at the figures waits for the device, which costs nothing on a CPU.
 _STEPS_BETWEEN_CHECKS = {"cpu": 1, "cuda": 50}
+# Where the weights are kept for --eval to choose from.
+MILESTONES = {"first third": 1 / 3, "second third": 2 / 3}
 
 
-def train(run: Run, learner: Learner, batches: Batches, world: World, budget: Budget) -> None:
+def train(
+    run: Run, learner: Learner, batches: Batches | FeatureBatches, world: World, budget: Budget
+) -> None:
     """Train from the run's checkpoint to its last epoch, or to the end of the budget."""
     settings = run.settings
     most_steps = settings.epochs * batches.steps_per_epoch
@@ -49,6 +53,8 @@ def train(run: Run, learner: Learner, batches: Batches, world: World, budget: Bu
             save = save or stop or step == total
             if save or step % _STEPS_BETWEEN_CHECKS[world.device.type] == 0:
                 report(clock, health.check())
+            if settings.eval and settings.adaptation and world.leads:
+                _keep_milestones(run, learner, clock)
             if save:
                 _save(run, learner, clock, budget, world)
                 saved_at = time.monotonic()
@@ -65,6 +71,13 @@ def _save(run: Run, learner: Learner, clock: Clock, budget: Budget, world: World
     if world.leads:
         position = {"step": clock.step, "total": clock.total, "seconds": budget.spent}
         run.save_checkpoint(learner.state_dict() | position)
+
+
+def _keep_milestones(run: Run, learner: Learner, clock: Clock) -> None:
+    for name, share in MILESTONES.items():
+        file = run.cache / f"{name}.pt"
+        if clock.step >= share * clock.total and not file.exists():
+            save_tensors(file, learner.method.encoder.state_dict())
 
 
 @contextmanager

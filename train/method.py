@@ -31,10 +31,6 @@ class Method(nn.Module):
     def after_update(self, clock: Clock) -> None:
         """Called with the new weights in place."""
 
-    def cluster_head(self) -> nn.Module | None:
-        """What maps features to a score for each cluster, if the method learns clusters."""
-        return None
-
 
 def mlp(inputs: int, hidden: int, outputs: int, last_bias: bool = True) -> nn.Sequential:
     """The head of both papers."""

@@ -18,7 +18,7 @@ from embed.model import Model
 from embed.session import Session, Vectors
 from train.encoder import Encoder
 from train.graph import Graph
-from train.health import COLLAPSED_SPREAD, CollapsedError, DivergedError, spread
+from train.health import DivergedError
 from train.quantise import agreement, write_int8
 from train.sources import Source
 
@@ -31,7 +31,7 @@ _FEWEST_FOR_INT8 = 32
 
 def package(source: Source, name: str) -> Model:
     say(f"exporting {name}")
-    graph = Graph(source.encoder, source.cluster_head)
+    graph = Graph(source.encoder, source.metric, source.cluster_head)
     preprocessing = Preprocessing(source.encoder.size, source.levels)
     pixels = _sample(source.images, preprocessing)
     expected = [output.numpy() for output in graph(torch.from_numpy(pixels[:_FP32_IMAGES]))]
@@ -43,12 +43,10 @@ def package(source: Source, name: str) -> Model:
         graph.write_onnx(folder / "fp32.onnx")
         checks = {"fp32": _check_fp32(folder / "fp32.onnx", pixels[:_FP32_IMAGES], expected)}
         calibration, others = np.split(pixels, [min(_CALIBRATION_IMAGES, len(pixels) // 2)])
-        exact = _embed(folder / "fp32.onnx", others)
-        if "run" in source.provenance and spread(torch.from_numpy(exact)) < COLLAPSED_SPREAD:
-            raise CollapsedError("it maps all images to one point, so it is not exported")
         if len(pixels) >= _FEWEST_FOR_INT8:
             write_int8(folder / "fp32.onnx", folder / "int8.onnx", calibration)
-            checks["int8"] = agreement(exact, _embed(folder / "int8.onnx", others))
+            exact, rounded = (_embed(folder / f"{name}.onnx", others) for name in ("fp32", "int8"))
+            checks["int8"] = agreement(exact, rounded)
         model = Model(
             name=name,
             created=datetime.now(UTC).isoformat(),

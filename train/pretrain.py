@@ -6,25 +6,26 @@ from pathlib import Path
 import torch
 
 from embed.console import say
-from embed.decode import Preprocessing, survey
 from embed.errors import LookalikeError
-from embed.files import find_images, folder_name
+from embed.files import folder_name
 from embed.home import folder_of, unused_name
 from embed.model import Model, load_model
-from train.batches import Batches
+from train.batches import Batches, FeatureBatches
+from train.begin import begin
 from train.budget import Budget
-from train.cache import ImageCache, check_enough, write_cache
-from train.choices import check_divides, with_sizes, with_the_rest
+from train.cache import ImageCache
+from train.choices import check_divides
 from train.encoder import build_encoder
+from train.finish import finish, finish_seconds
 from train.learner import Learner
 from train.loop import train
 from train.package import export_seconds, package
-from train.runs import Run, claim, discard_false_starts, find_unfinished
+from train.report import write_report
+from train.runs import Run, claim, discard_false_starts, find_unfinished, save_tensors
 from train.settings import Settings
 from train.sources import from_run
+from train.start import Start
 from train.world import World, join_world
-
-_DECODING_SHARE = 0.25  # of a time budget
 
 
 def pretrain(images: Path, asked: Settings, name: str | None, budget: Budget) -> Model | None:
@@ -37,7 +38,7 @@ def pretrain(images: Path, asked: Settings, name: str | None, budget: Budget) ->
                 run = find_unfinished(images.resolve(), asked, name)
                 name = run.name if run else _new_name(images, name)
                 claims.enter_context(claim(name))
-                run = run or _begin(name, images, asked, world, budget)
+                run = run or begin(name, images, asked, world, budget)
             run = world.from_leader(run)
             assert run is not None
             _train(run, world, budget)
@@ -45,8 +46,9 @@ def pretrain(images: Path, asked: Settings, name: str | None, budget: Budget) ->
             return None
         # A kill can fall between the export and the mark that the run has finished.
         exported = folder_of("model", run.name).exists()
-        model = load_model(run.name) if exported else package(from_run(run), run.name)
+        model = load_model(run.name) if exported else _conclude(run, world)
         run.finish()
+        say(f"report: {run.report}")
         return model
 
 
@@ -56,41 +58,38 @@ def _new_name(images: Path, name: str | None) -> str:
     return name or unused_name(folder_name(images), "run", "model")
 
 
-def _begin(name: str, images: Path, asked: Settings, world: World, budget: Budget) -> Run:
-    """Everything that can be wrong with the input shows here, before the run is recorded."""
-    paths = find_images(images)
-    check_enough(len(paths))
-    found = survey(paths)
-    settings = with_sizes(asked, found.side)
-    encoder = build_encoder(settings)
-
-    assert settings.cache_size is not None
-    cache = folder_of("run", name) / "cache"
-    preprocessing = Preprocessing(settings.cache_size, found.levels)
-    write_cache(cache, paths, preprocessing, budget.moment(_DECODING_SHARE))
-    settings = with_the_rest(settings, encoder, len(ImageCache(cache)), world)
-    run = Run(name, images.resolve(), asked, settings, found.levels)
-    run.write()
-    return run
-
-
 def _train(run: Run, world: World, budget: Budget) -> None:
-    settings, cache = run.settings, ImageCache(run.cache)
+    settings, cache, start = run.settings, ImageCache(run.cache), Start.load(run.cache)
     check_divides(settings.batch_size, world)
     torch.manual_seed(settings.seed)
-    encoder = build_encoder(settings, load_weights=not run.checkpoint.exists())
+    encoder = build_encoder(settings, load_weights=False)
+    encoder.load_state_dict(start.weights)
     if settings.minutes:
-        budget.reserve(export_seconds(encoder))
+        budget.reserve(finish_seconds(settings, start) + export_seconds(encoder))
     if world.leads:
         processes = f" with {world.size} processes" if world.size > 1 else ""
         say(
             f"run {run.name}: {settings.method}, {settings.backbone} at {settings.size} px, "
             f"{len(cache):,} images, on {world.device.type}{processes}"
         )
-    learner, batches = Learner(encoder, settings, world), Batches(cache, settings, world)
+    batches = (
+        Batches(cache, settings, world, start.neighbours)
+        if settings.adaptation
+        else FeatureBatches(*start.features, settings, world, start.neighbours)
+    )
     try:
-        train(run, learner, batches, world, budget)
+        train(run, Learner(encoder, settings, world), batches, world, budget)
     except torch.OutOfMemoryError as error:
         raise LookalikeError(
             "the GPU's memory is full: try --checkpoint-activations or a smaller --batch-size"
         ) from error
+
+
+def _conclude(run: Run, world: World) -> Model:
+    result = finish(run, world)
+    for checkpoint, score in result.scores.items():
+        best = "  ← kept" if score == max(result.scores.values()) else ""
+        say(f"P@10 {score:5.1f}  {checkpoint}{best}")
+    save_tensors(run.result, vars(result))
+    write_report(run, result)
+    return package(from_run(run), run.name)

@@ -3,14 +3,14 @@
 import difflib
 import tomllib
 from collections.abc import Mapping
-from dataclasses import Field, fields, is_dataclass
+from dataclasses import Field, fields, is_dataclass, replace
 from math import isfinite
 from pathlib import Path
 from types import NoneType, UnionType
 from typing import Any, Literal, TypeVar, get_args, get_origin
 
 from embed.errors import LookalikeError
-from train.settings import Settings
+from train.settings import Settings, View
 
 Table = TypeVar("Table")
 
@@ -38,7 +38,18 @@ def compose(config: Path | None = None, **options: Any) -> Settings:
         raise LookalikeError(f"byol takes two views, not {len(scales)}")
     if any(view.area[0] > view.area[1] for view in settings.views):
         raise LookalikeError("a view's area must give the smaller share first")
-    return settings
+    return replace(settings, views=tuple(_as_declared(view, settings) for view in settings.views))
+
+
+def _as_declared(view: View, settings: Settings) -> View:
+    """Whatever differs between an image's views is what the model learns to ignore."""
+    if settings.ignore_rotation:
+        view = replace(view, turn=True)
+    if not settings.ignore_mirroring:
+        view = replace(view, flip=0.0)
+    if settings.ignore_colour:
+        view = replace(view, jitter=1.0, hue=0.5, saturation=0.8, grey=max(view.grey, 0.2))
+    return view
 
 
 def parse(kind: type[Table], table: Mapping[str, Any]) -> Table:

@@ -41,6 +41,14 @@ class Run:
         return self.folder / "checkpoint.pt"
 
     @property
+    def result(self) -> Path:
+        return self.folder / "result.pt"
+
+    @property
+    def report(self) -> Path:
+        return self.folder / "report.html"
+
+    @property
     def finished(self) -> bool:
         return (self.folder / "finished").exists()
 
@@ -55,17 +63,21 @@ class Run:
         shutil.rmtree(self.cache)
 
     def save_checkpoint(self, state: dict[str, Any]) -> None:
-        try:
-            with atomically(self.checkpoint) as draft:
-                torch.save(state, draft)
-        except RuntimeError as error:  # how PyTorch reports a failed write
-            raise LookalikeError(
-                f"cannot save a checkpoint in {self.folder}; is the disk full? The last one is "
-                "intact, and the same command resumes from it"
-            ) from error
+        save_tensors(self.checkpoint, state)
 
     def load_checkpoint(self) -> dict[str, Any] | None:
         return load_tensors(self.checkpoint) if self.checkpoint.exists() else None
+
+
+def save_tensors(file: Path, state: dict[str, Any]) -> None:
+    try:
+        with atomically(file) as draft:
+            torch.save(state, draft)
+    except RuntimeError as error:  # how PyTorch reports a failed write
+        raise LookalikeError(
+            f"cannot save {file}; is the disk full? What was saved before is intact, and the same "
+            "command resumes from it"
+        ) from error
 
 
 def load_tensors(file: Path) -> dict[str, Any]:

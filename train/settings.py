@@ -46,6 +46,7 @@ class Settings:
     )
     minutes: float | None = setting(None, "Wall-clock budget of the whole command.", 0.01, 1e6)
     epochs: int = setting(100, "Passes over the images, at most.", 1)
+    eval: str | None = setting(None, "A folder for each class, to choose the best checkpoint by.")
 
     backbone: str = setting("vit_small_patch14_dinov2.lvd142m", "Any timm model.")
     pretrained: bool = setting(True, "Start from the backbone's published weights.")
@@ -54,6 +55,17 @@ class Settings:
     width: int = setting(1, "Channel multiplier for a bottleneck ResNet.", 1, 5)
     small_stem: bool = setting(False, "A 3x3 stem and no max-pool, for a ResNet on tiny images.")
     trained_share: float | None = setting(None, "Share of the last blocks that learn.", 0.01, 1)
+    adaptation: float | None = setting(
+        None, "How far to move from the starting weights to the trained ones.", most=1
+    )
+    neighbour_share: float | None = setting(
+        None, "Share of the second views that show a neighbour of the image.", most=1
+    )
+    metric: bool = setting(False, "End the model with a linear layer fitted to the images.")
+
+    ignore_rotation: bool = setting(False, "A turn by a right angle leaves an image the same.")
+    ignore_mirroring: bool = setting(True, "An image is the same as its mirror image.")
+    ignore_colour: bool = setting(False, "Hue and saturation do not matter.")
 
     batch_size: int = setting(256, "Images in a step, over all processes.", 2)
     optimizer: Literal["adamw", "lars"] = setting("lars", "The optimiser.")

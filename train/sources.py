@@ -13,7 +13,8 @@ from embed.errors import LookalikeError
 from embed.files import find_images
 from embed.levels import Levels
 from train.encoder import Encoder, build_encoder
-from train.learner import build_method
+from train.finish import Result, finish
+from train.prototypes import Prototypes
 from train.runs import Run, load_tensors
 from train.settings import Settings
 from train.swav import Head
@@ -23,6 +24,7 @@ from train.world import World
 @dataclass(frozen=True)
 class Source:
     encoder: Encoder
+    metric: nn.Module
     cluster_head: nn.Module | None
     images: list[Path]  # to check the export with, and to calibrate its int8 file
     levels: Levels | None
@@ -30,35 +32,35 @@ class Source:
 
 
 def from_run(run: Run, size: int | None = None, calibrate: Path | None = None) -> Source:
-    state = run.load_checkpoint()
-    if state is None:
-        raise LookalikeError(f"the run {run.name!r} has no checkpoint yet")
     if calibrate is None and not run.images.is_dir():
         raise LookalikeError(f"the run's images are no longer in {run.images}: give --calibrate")
+    result = Result(**load_tensors(run.result)) if run.result.exists() else finish(run, World())
     settings = replace(run.settings, size=size or run.settings.size, views=())
-    encoder = build_encoder(settings, load_weights=False)
-    method = build_method(encoder, settings, World())
-    weights = state["method"]
+    encoder, weights = build_encoder(settings, load_weights=False), result.weights
     if settings.size != run.settings.size:
         weights = _with_resized_positions(weights, encoder)
-    _load(method, weights, f"the run {run.name!r} does not fit a size of {encoder.size} px")
+    _load(encoder, weights, f"the run {run.name!r} does not fit a size of {encoder.size} px")
+    metric = nn.Linear(encoder.dim, encoder.dim) if result.metric else nn.Identity()
+    metric.load_state_dict(result.metric or {})
+    head = None if result.centres is None else Prototypes(result.centres)
     # Without paths: a model is often passed on.
-    used = asdict(run.settings) | {"weights": run.settings.weights and "a local file"}
+    paths = {"weights": settings.weights and "a local file", "eval": settings.eval and "a folder"}
     provenance = {
         "method": settings.method,
         "backbone": settings.backbone,
         "run": run.name,
-        "steps": state["step"],
-        "settings": used,
+        "steps": result.steps,
+        "checkpoint": result.kept,
+        "settings": asdict(run.settings) | paths,
     }
     images = find_images(calibrate or run.images, report=lambda _: None)
-    return Source(encoder, method.cluster_head(), images, run.levels, provenance)
+    return Source(encoder, metric, head, images, run.levels, provenance)
 
 
 def from_stock(settings: Settings, calibrate: Path | None) -> Source:
     images, levels = _calibration(calibrate)
     provenance = {"method": "stock", "backbone": settings.backbone}
-    return Source(build_encoder(settings), None, images, levels, provenance)
+    return Source(build_encoder(settings), nn.Identity(), None, images, levels, provenance)
 
 
 def from_published(file: Path, size: int | None, calibrate: Path | None) -> Source:
@@ -89,7 +91,7 @@ def from_published(file: Path, size: int | None, calibrate: Path | None) -> Sour
         _load(head, heads, f"the projection head in {file} is not SwAV's")
         head.normalise_prototypes()
     provenance = {"method": "swav", "backbone": backbone, "width": width, "checkpoint": file.name}
-    return Source(encoder, head, images, levels, provenance)
+    return Source(encoder, nn.Identity(), head, images, levels, provenance)
 
 
 def _calibration(folder: Path | None) -> tuple[list[Path], Levels | None]:

@@ -100,9 +100,6 @@ class SwAV(Method):
     def after_update(self, clock: Clock) -> None:
         self.head.normalise_prototypes()
 
-    def cluster_head(self) -> nn.Module:
-        return self.head
-
     def get_extra_state(self) -> int:
         return self.queued
 

@@ -1,6 +1,8 @@
 """The processes that train together under torchrun, or the one that trains alone."""
 
+import ctypes
 import os
+import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -36,7 +38,7 @@ class World:
         """Whether the device computes in bfloat16 itself. Emulating it is slower than float32."""
         if self.device.type == "cuda":
             return torch.cuda.is_bf16_supported(including_emulation=False)
-        return torch.cpu._is_avx512_bf16_supported()
+        return bool(torch.cpu._is_avx512_bf16_supported())
 
     def my_rows(self, total: int) -> slice:
         each = total // self.size
@@ -67,6 +69,8 @@ class World:
 @contextmanager
 def join_world(device_name: str) -> Iterator[World]:
     device = _choose_device(device_name)
+    if device.type == "cpu":
+        _keep_freed_memory()
     if int(os.environ.get("WORLD_SIZE", 1)) == 1:
         yield World(device)
         return
@@ -85,3 +89,11 @@ def _choose_device(name: str) -> torch.device:
     device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
     torch.cuda.set_device(device)
     return device
+
+
+def _keep_freed_memory() -> None:
+    """glibc hands large blocks back to the kernel, so each step would fault them all in again."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3
+        for option in (trim_threshold, mmap_threshold):
+            ctypes.CDLL(None).mallopt(option, 2**31 - 1)

@@ -26,6 +26,14 @@ def test_the_shipped_files_start_from_scratch(file):
     assert settings.method in file.stem
 
 
+def test_declarations_change_every_view():
+    options = {"ignore_rotation": True, "ignore_mirroring": False, "ignore_colour": True}
+    assert {(v.turn, v.flip, v.hue) for v in compose().views} == {(False, 0.5, 0)}
+    assert {(v.turn, v.flip, v.hue) for v in compose(recipe="paper", **options).views} == {
+        (True, 0, 0.5)
+    }
+
+
 def test_swavs_imagenet_run():
     settings = compose(ROOT / "configs/imagenet-swav.toml")
     assert [(v.count, side_of(v, settings)) for v in settings.views] == [(2, 224), (6, 96)]

@@ -53,6 +53,7 @@ def test_a_time_budget_ends_the_run_and_a_broken_image_does_not(patterns, tmp_pa
     status, _, notes = call(run.main, capsys, images, *TINY, "--minutes", 0.25, "--epochs", 10**6)
     assert status == 0
     assert notes.count("bad.jpg") == 1
+    assert "has finished" in call(run.main, capsys, images, "--name", "images")[2]
     assert json.loads((home / "models/images/manifest.json").read_text())["provenance"]["steps"] > 0
 
 
@@ -63,17 +64,21 @@ def test_divergence_stops_the_run(patterns, home, capsys):
     assert not (home / "models").exists()
 
 
-def test_a_collapsed_model_is_never_exported(patterns, home, capsys):
-    call(run.main, capsys, patterns, *TINY, "--epochs", 1)
+def test_a_collapsed_model_is_never_exported(patterns, home, capsys, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr("train.pretrain.finish", lambda *_: sys.exit(1))  # as a kill would
+        call(run.main, capsys, patterns, *TINY, "--epochs", 1)
+    assert call(export.main, capsys, "patterns", "--name", "sound")[0] == 0
     trained = load_run("patterns")
     state = trained.load_checkpoint()
     state["method"]["encoder.backbone.conv1.0.weight"].zero_()
     trained.save_checkpoint(state)
-    status, _, notes = call(export.main, capsys, "patterns", "--name", "collapsed")
-    assert status == 1
-    assert "collapsed" in notes.splitlines()[-1]
-    assert [model.name for model in (home / "models").iterdir()] == ["patterns"]
-    assert "has finished" in call(run.main, capsys, patterns, "--name", "patterns")[2]
+    for main, *arguments in [(export.main, "patterns"), (run.main, patterns, *TINY, "--epochs", 1)]:
+        status, _, notes = call(main, capsys, *arguments)
+        assert status == 1
+        assert "collapsed" in notes.splitlines()[-1]
+    assert [model.name for model in (home / "models").iterdir()] == ["sound"]
+    assert "other images or" in call(run.main, capsys, patterns, "--name", "patterns")[2]
 
 
 def test_one_command_at_a_time_works_on_a_run(patterns, capsys):
@@ -92,6 +97,7 @@ def test_one_command_at_a_time_works_on_a_run(patterns, capsys):
         (["all", "--weights", "nothing.safetensors"], "does not exist"),
         (["all", "--backbone", "resnet18", "--weights", "all/dots/000.png"], "cannot load"),
         (["all", "--recipe", "paper", "--weights", "all/dots/000.png"], "--pretrained"),
+        (["all", "--eval", "all/dots"], "a subfolder for each class"),
         (["all", "--minuts", "3"], "--minutes"),
         (["all", "--minutes", "soon"], "--minutes"),
         (["all", "--minutes", "-1"], "minutes must"),

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from sklearn.metrics import average_precision_score
 from sklearn.neighbors import KNeighborsClassifier
 
-from index.metrics import Labelled, knn_accuracy, linear_accuracy, retrieval
+from embed.metrics import Labelled, knn_accuracy, linear_accuracy, retrieval
 
 
 def blobs(seed, count=60, separation=1.0):

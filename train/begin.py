@@ -1,0 +1,107 @@
+"""Beginning a run: decode the images, look at them, and make the choices that depend on them.
+
+Everything that can be wrong with the input shows here, before the run is recorded.
+"""
+
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+
+from embed.console import say
+from embed.decode import Preprocessing, survey
+from embed.files import find_images
+from embed.home import folder_of
+from embed.labels import find_labelled
+from train.backbones import usual_size
+from train.budget import Budget
+from train.cache import ImageCache, check_enough, write_cache
+from train.choices import with_sizes, with_the_rest
+from train.encoder import Encoder, build_encoder
+from train.features import Features, extract, nearest
+from train.finish import candidates_of
+from train.headroom import PROBE_IMAGES, adaptation_for, confusion
+from train.judge import FEWEST_LABELLED, MOST_LABELLED, Judge
+from train.metric import NEIGHBOURS, fit_metric
+from train.runs import Run
+from train.settings import Settings
+from train.start import Start
+from train.world import World
+
+# Shares of a time budget.
+_DECODING, _JUDGING = 0.25, 0.25
+_LOOKING = 0.12  # twice, before the training and after it
+_LOOKING_ALONE = 0.6  # once, if the backbone stays as it is
+
+_SAMPLE = 3000  # more images hardly change the metric
+_IMAGES_PER_PROTOTYPE = 4
+
+
+def begin(name: str, images: Path, asked: Settings, world: World, budget: Budget) -> Run:
+    paths = find_images(images)
+    check_enough(len(paths))
+    classes = find_labelled(Path(asked.eval)) if asked.eval else None
+    found = survey(paths)
+    settings = with_sizes(asked, found.side)
+    encoder = _starting_encoder(settings, world)
+
+    assert settings.cache_size is not None
+    folder = folder_of("run", name) / "cache"
+    preprocessing = Preprocessing(settings.cache_size, found.levels)
+    write_cache(folder, paths, preprocessing, budget.moment(_DECODING))
+    cache = ImageCache(folder)
+
+    probe, pace = _probe(encoder, cache, settings, budget)
+    full_size = usual_size(settings.backbone)
+    may_grow = not asked.size and asked.adaptation is None and encoder.size < full_size
+    if may_grow and settings.pretrained and adaptation_for(confusion(probe)) == 0:
+        # A small size is there to buy steps, and without them it only costs detail.
+        settings = replace(settings, size=full_size, adaptation=0.0)
+        encoder = _starting_encoder(settings, world)
+        probe, pace = _probe(encoder, cache, settings, budget)
+    confused = confusion(probe)
+    settings = with_the_rest(settings, encoder, len(cache), confused, world)
+    if settings.pretrained and asked.adaptation is None:
+        _say_why(confused, settings)
+
+    judge, share = None, _LOOKING if settings.adaptation else _LOOKING_ALONE
+    if classes:
+        affordable = _JUDGING * budget.seconds / (pace * len(candidates_of(settings)))
+        most = int(max(FEWEST_LABELLED, min(MOST_LABELLED, affordable)))
+        judge = Judge.decode(classes, Preprocessing(encoder.size, found.levels), most)
+        share *= 1 - _JUDGING
+
+    count = max(_SAMPLE, _IMAGES_PER_PROTOTYPE * settings.prototypes * (settings.method == "swav"))
+    deadline = budget.after(share) - 2 * pace * len(probe.plain)
+    features = extract(encoder, cache, settings, count, deadline, known=probe)
+    neighbours = nearest(fit_metric(features)(features.plain), NEIGHBOURS)
+    weights = {key: value.cpu() for key, value in encoder.state_dict().items()}
+    Start(weights, features, neighbours, confused, pace, judge).save(folder)
+
+    run = Run(name, images.resolve(), asked, settings, found.levels)
+    run.write()
+    return run
+
+
+def _starting_encoder(settings: Settings, world: World) -> Encoder:
+    torch.manual_seed(settings.seed)
+    return build_encoder(settings).place(world, settings.bf16)
+
+
+def _probe(
+    encoder: Encoder, cache: ImageCache, settings: Settings, budget: Budget
+) -> tuple[Features, float]:
+    """A first few images' features, and the seconds that one pass of one image takes."""
+    started = time.monotonic()
+    probe = extract(encoder, cache, settings, PROBE_IMAGES, budget.after(_LOOKING))
+    return probe, (time.monotonic() - started) / (2 * len(probe.plain))
+
+
+def _say_why(confused: float, settings: Settings) -> None:
+    outcome = "it is trained"
+    if settings.adaptation == 0:
+        outcome = "only the layers after it are fitted (--adaptation 1 trains it all the same)"
+    elif settings.adaptation != 1:
+        outcome += f", and keeps {settings.adaptation:.0%} of the change"
+    say(f"the backbone takes {confused:.1%} of views for another image, so {outcome}")
