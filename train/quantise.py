@@ -10,6 +10,7 @@ from onnxruntime.quantization import QuantType, quantize_static
 from embed.decode import Pixels
 from embed.session import Vectors
 from train.graph import hushed
+from train.int8_linear import quantise_linear
 
 LEAST_MEAN_COSINE = 0.99
 # In a narrow domain all images lie within that cosine of each other, so the ranking is checked too.
@@ -21,18 +22,23 @@ _CONVNET_OPERATORS = {"Conv", "Add", "Relu", "Clip", "MaxPool"}
 
 def write_int8(fp32: Path, int8: Path, pixels: Pixels) -> None:
     """Scales are fixed here, from `pixels`. Dynamic ones would tie an embedding to its batch."""
-    nodes = _nodes_to_quantise(onnx.load(fp32, load_external_data=False).graph)
+    graph = onnx.load(fp32, load_external_data=False).graph
+    trunk, weights = _trunk(graph), {initializer.name for initializer in graph.initializer}
+    if linear := {n.name for n in trunk if n.op_type == "MatMul" and n.input[1] in weights}:
+        quantise_linear(fp32, int8, linear, pixels)
+        return
+    # What follows the last pooling is the final normalisation, which must stay exact.
+    pooling = next((i for i, node in enumerate(trunk) if node.op_type == "ReduceMean"), 0)
     with hushed():
         quantize_static(
             fp32,
             int8,
             _Calibration(pixels),
-            nodes_to_quantize=nodes,
+            nodes_to_quantize=[n.name for n in trunk[pooling:] if n.op_type in _CONVNET_OPERATORS],
             activation_type=QuantType.QUInt8,
             per_channel=True,
             reduce_range=True,  # CPUs without VNNI saturate on full 8-bit weights
             use_external_data_format=any(fp32.parent.glob("*.data")),
-            extra_options={"OpTypesToExcludeOutputQuantization": ["MatMul"]},
         )
 
 
@@ -53,20 +59,14 @@ def _nearest(vectors: Vectors) -> Any:
     return np.argsort(-vectors @ vectors.T, axis=1)[:, 1 : _NEIGHBOURS + 1]
 
 
-def _nodes_to_quantise(graph: onnx.GraphProto) -> list[str]:
-    """A transformer's linear layers or a convnet's trunk. The cluster head stays in float."""
+def _trunk(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
+    """The nodes that lead to the embeddings, the last first. The cluster head stays in float."""
     needed, trunk = {"embeddings"}, []
     for node in reversed(graph.node):
         if needed.intersection(node.output):
             needed.update(node.input)
             trunk.append(node)
-    weights = {initializer.name for initializer in graph.initializer}
-    linear = [node for node in trunk if node.op_type == "MatMul" and node.input[1] in weights]
-    if linear:
-        return [node.name for node in linear]
-    # What follows the last pooling is the final normalisation, which must stay exact.
-    pooling = next((i for i, node in enumerate(trunk) if node.op_type == "ReduceMean"), 0)
-    return [node.name for node in trunk[pooling:] if node.op_type in _CONVNET_OPERATORS]
+    return trunk
 
 
 class _Calibration:

@@ -1,0 +1,121 @@
+"""A transformer's linear layers in 8-bit integers.
+
+A few channels of its activations are far larger than the rest, and one scale for all would round
+the rest away. So each channel is first scaled down, and its weights up to match (SmoothQuant, Xiao
+et al. 2023). What rounding the weights does to the mean activation is then taken off the bias.
+"""
+
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import onnx
+import onnxruntime
+from onnx import helper, numpy_helper
+
+from embed.decode import Pixels
+from embed.session import Vectors
+
+_WEIGHT_STEPS = 63  # CPUs without VNNI saturate on full 8-bit weights
+_ACTIVATION_STEPS = 255
+
+
+class Channels(NamedTuple):
+    """Of a layer's input, over the calibration images."""
+
+    least: Vectors
+    most: Vectors
+    mean: Vectors
+
+
+def quantise_linear(fp32: Path, int8: Path, names: set[str], pixels: Pixels) -> None:
+    """Replace the MatMul nodes of these names, each together with the Add of its bias."""
+    model = onnx.load(fp32)
+    graph = model.graph
+    layers = [node for node in graph.node if node.name in names]
+    channels = _observe(fp32, sorted({node.input[0] for node in layers}), pixels)
+    tensors = {tensor.name: tensor for tensor in graph.initializer}
+    readers: dict[str, list[onnx.NodeProto]] = {}
+    for node in graph.node:
+        for name in node.input:
+            readers.setdefault(name, []).append(node)
+
+    replacements: dict[str, list[onnx.NodeProto]] = {}
+    for layer in layers:
+        weight = numpy_helper.to_array(tensors[layer.input[1]])
+        bias, output = np.zeros(weight.shape[1], np.float32), layer.output[0]
+        match readers.get(output):
+            case [add] if add.op_type == "Add" and add.input[1] in tensors:
+                if tuple(tensors[add.input[1]].dims) == bias.shape:
+                    bias, output = numpy_helper.to_array(tensors[add.input[1]]), add.output[0]
+                    replacements[add.name] = []
+        for name, array in _rounded(weight, bias, channels[layer.input[0]]).items():
+            tensors[f"{output}.{name}"] = numpy_helper.from_array(array, f"{output}.{name}")
+        replacements[layer.name] = _nodes(layer.input[0], output)
+
+    nodes = [new for node in graph.node for new in replacements.get(node.name, [node])]
+    used = {name for node in nodes for name in node.input}
+    kept = [tensor for name, tensor in tensors.items() if name in used]
+    graph = helper.make_graph(nodes, graph.name, graph.input, graph.output, kept)
+    opsets = [*model.opset_import, helper.make_opsetid("com.microsoft", 1)]
+    onnx.save(helper.make_model(graph, opset_imports=opsets, ir_version=model.ir_version), int8)
+
+
+def _observe(fp32: Path, names: list[str], pixels: Pixels) -> dict[str, Channels]:
+    model = onnx.load(fp32, load_external_data=False)
+    model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
+    options = onnxruntime.SessionOptions()
+    options.add_session_config_entry(
+        "session.model_external_initializers_file_folder_path", str(fp32.parent)
+    )
+    session = onnxruntime.InferenceSession(
+        model.SerializeToString(), options, ["CPUExecutionProvider"]
+    )
+    seen: dict[str, list[Vectors]] = {name: [] for name in names}
+    for image in pixels:
+        for name, values in zip(names, session.run(names, {"pixels": image[None]}), strict=True):
+            rows = values.reshape(-1, values.shape[-1])
+            seen[name].append(np.stack([rows.min(axis=0), rows.max(axis=0), rows.mean(axis=0)]))
+    return {
+        name: Channels(np.min(each, axis=0)[0], np.max(each, axis=0)[1], np.mean(each, axis=0)[2])
+        for name, each in seen.items()
+    }
+
+
+def _rounded(weight: Vectors, bias: Vectors, channels: Channels) -> dict[str, np.ndarray]:
+    reach = np.maximum(-channels.least, channels.most)
+    norms = np.linalg.norm(weight, axis=1)
+    smoothing = np.sqrt(_floored(norms) / _floored(reach))
+    least = min(0, (channels.least * smoothing).min())
+    step = ((channels.most * smoothing).max(initial=1e-12) - least) / _ACTIVATION_STEPS
+
+    weight = weight / smoothing[:, None]
+    weight_step = _floored(np.abs(weight).max(axis=0)) / _WEIGHT_STEPS
+    integers = np.round(weight / weight_step)
+    drift = (channels.mean * smoothing) @ (integers * weight_step - weight)
+    return {
+        "smoothing": smoothing,
+        "step": np.array(step, np.float32),
+        "zero": np.array(np.round(-least / step), np.uint8),
+        "weight": integers.astype(np.int8),
+        "weight_step": weight_step,
+        "bias": bias - drift,
+    }
+
+
+def _floored(sizes: Vectors) -> Vectors:
+    """A channel that calibration never woke must not be scaled without bound."""
+    floored: Vectors = sizes.clip(min=1e-2 * np.median(sizes) + 1e-12)
+    return floored
+
+
+def _nodes(source: str, output: str) -> list[onnx.NodeProto]:
+    def own(*names: str) -> list[str]:
+        return [name and f"{output}.{name}" for name in names]
+
+    product = own("integers", "weight", "step", "weight_step", "zero", "", "bias")
+    return [
+        helper.make_node("Mul", [source, *own("smoothing")], own("smoothed")),
+        helper.make_node("QuantizeLinear", own("smoothed", "step", "zero"), own("integers")),
+        helper.make_node("MatMulIntegerToFloat", product, [output], domain="com.microsoft"),
+    ]
