@@ -87,8 +87,8 @@ def _rate(embedder: Embedder, paths: list[Path]) -> float:
     """From the files on, for three seconds or so."""
     embedder.embed(paths[:8])
     done, started = 0, time.perf_counter()
-    for batch, _ in embedder.stream(paths):
-        done += len(batch)
+    for batch in embedder.stream(paths):
+        done += len(batch.sources)
         if time.perf_counter() - started > 3:
             break
     return done / (time.perf_counter() - started)

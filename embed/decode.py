@@ -1,13 +1,14 @@
 """The one way from an image file to a model's pixels: training, indexing and queries share it."""
 
 import io
+import threading
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import IO, Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,13 +20,17 @@ from embed.errors import BrokenImageError, first_line
 from embed.files import Report
 from embed.formats import HEADER_BYTES, format_of
 from embed.levels import RULE, Levels, own_levels, shared_levels
-from embed.parallel import map_ahead
+from embed.parallel import CORES, map_ahead
+from embed.stages import stage
 
 Pixels = NDArray[np.uint8]
 
 # Pillow's own guard would refuse large photos and scans; `check_size` enforces our limit.
 Image.MAX_IMAGE_PIXELS = MAX_PIXELS
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+
+# More pictures at once than there are cores would only take more memory.
+_turns = threading.BoundedSemaphore(CORES)
 
 _UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -46,6 +51,7 @@ class Upload(NamedTuple):
 
 
 Source = Path | Upload
+Sources = TypeVar("Sources", bound=Source)
 
 
 @dataclass(frozen=True)
@@ -65,7 +71,7 @@ class Decoded(NamedTuple):
 def decode(source: Source, preprocessing: Preprocessing) -> Decoded:
     """The whole picture as a person would see it, resized to a square."""
     square = preprocessing.size, preprocessing.size
-    with _opened(source) as image:
+    with _turns, stage("decode"), _opened(source) as image:
         if isinstance(image, DeepImage):
             image = image.to_pillow(preprocessing.levels)
         aspect = image.width / image.height
@@ -86,17 +92,17 @@ def decode(source: Source, preprocessing: Preprocessing) -> Decoded:
 
 
 def decode_all(
-    paths: Iterable[Path], preprocessing: Preprocessing, report: Report = say
-) -> Iterator[tuple[Path, Decoded]]:
+    sources: Iterable[Sources], preprocessing: Preprocessing, report: Report = say
+) -> Iterator[tuple[Sources, Decoded]]:
     """Decode on every core, ahead of the caller. Broken images go to `report`."""
 
-    def attempt(path: Path) -> tuple[Path, Decoded] | BrokenImageError:
+    def attempt(source: Sources) -> tuple[Sources, Decoded] | BrokenImageError:
         try:
-            return path, decode(path, preprocessing)
+            return source, decode(source, preprocessing)
         except BrokenImageError as error:
             return error
 
-    for outcome in map_ahead(attempt, paths, ahead=128):
+    for outcome in map_ahead(attempt, sources, ahead=128):
         if isinstance(outcome, BrokenImageError):
             report(outcome)
         else:
@@ -143,6 +149,7 @@ def _opened(source: Source) -> Iterator[Image.Image | DeepImage]:
 
 
 def _open(file: IO[bytes]) -> Image.Image | DeepImage:
+    file.seek(0)
     header = file.read(HEADER_BYTES)
     image_format = format_of(header)
     if image_format is None:

@@ -3,13 +3,13 @@
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from itertools import islice
-from pathlib import Path
-from typing import Literal
+from typing import Generic, Literal, NamedTuple
 
 import numpy as np
 
+from embed.batcher import Batcher
 from embed.console import say
-from embed.decode import Source, decode, decode_all
+from embed.decode import Pixels, Source, Sources, decode, decode_all
 from embed.errors import LookalikeError
 from embed.files import Report
 from embed.model import Model, Precision
@@ -20,6 +20,12 @@ Device = Literal["auto", "cpu", "cuda"]
 
 # On a CPU, larger batches only overflow the caches.
 _BATCH_SIZES = {"cpu": 8, "cuda": 64}
+
+
+class Batch(NamedTuple, Generic[Sources]):
+    sources: list[Sources]
+    pixels: Pixels
+    outputs: Outputs
 
 
 class Embedder:
@@ -50,26 +56,28 @@ class Embedder:
             raise LookalikeError("there are no images to embed")
         decode_one = partial(decode, preprocessing=self.model.preprocessing)
         if len(images) == 1:
-            return self._session(decode_one(images[0]).pixels[None])
-        decoded = map_ahead(decode_one, images, ahead=2 * self._batch_size)
+            return self.run(decode_one(images[0]).pixels[None])
+        decoded = map_ahead(decode_one, images, ahead=2 * self.batch_size)
         parts = []
-        while batch := list(islice(decoded, self._batch_size)):
-            parts.append(self._session(np.stack([image.pixels for image in batch])))
+        while batch := list(islice(decoded, self.batch_size)):
+            parts.append(self.run(np.stack([image.pixels for image in batch])))
         embeddings, scores = zip(*parts, strict=True)
         return Outputs(
             np.concatenate(embeddings), np.concatenate(scores) if self.model.prototypes else None
         )
 
-    def stream(
-        self, paths: Iterable[Path], report: Report = say
-    ) -> Iterator[tuple[list[Path], Outputs]]:
+    def stream(self, sources: Iterable[Sources], report: Report = say) -> Iterator[Batch[Sources]]:
         """Embed batch by batch while later files are decoded. Broken ones go to `report`."""
-        decoded = decode_all(paths, self.model.preprocessing, report)
-        while batch := list(islice(decoded, self._batch_size)):
+        decoded = decode_all(sources, self.model.preprocessing, report)
+        while batch := list(islice(decoded, self.batch_size)):
             pixels = np.stack([image.pixels for _, image in batch])
-            yield [path for path, _ in batch], self._session(pixels)
+            yield Batch([source for source, _ in batch], pixels, self.run(pixels))
+
+    def run(self, pixels: Pixels) -> Outputs:
+        """Embed images that are decoded already."""
+        return self._batcher(pixels)
 
     def _load(self, device: Literal["cpu", "cuda"], precision: Precision) -> None:
-        self._session = Session(self.model.file(precision), device)
-        self._batch_size = _BATCH_SIZES[device]
+        self.batch_size = _BATCH_SIZES[device]
+        self._batcher = Batcher(Session(self.model.file(precision), device), self.batch_size)
         self.device, self.precision = device, precision

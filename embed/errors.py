@@ -13,6 +13,10 @@ class NotReadyError(LookalikeError):
     """A model or collection is missing, and a command has to make it first."""
 
 
+class StorageError(LookalikeError):
+    """A collection's database cannot be read or written, as when the disk is full."""
+
+
 class BrokenImageError(LookalikeError):
     """A file that should be an image cannot be decoded."""
 

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from embed.decode import Pixels
 from embed.errors import LookalikeError, first_line
 from embed.parallel import CORES
+from embed.stages import stage
 
 Vectors = NDArray[np.float32]
 
@@ -28,6 +29,9 @@ class NoCudaError(LookalikeError):
 class Outputs(NamedTuple):
     embeddings: Vectors  # of unit length
     scores: Vectors | None = None  # the cosine with each prototype, if the model has them
+
+    def part(self, images: slice) -> "Outputs":
+        return Outputs(*(output[images] for output in self if output is not None))
 
 
 class Session:
@@ -47,7 +51,8 @@ class Session:
             raise LookalikeError(f"cannot load {file}: {first_line(error)}") from error
 
     def __call__(self, pixels: Pixels) -> Outputs:
-        return Outputs(*self._session.run(None, {"pixels": pixels}))
+        with stage("infer", len(pixels)):
+            return Outputs(*self._session.run(None, {"pixels": pixels}))
 
 
 def _on_cuda(file: Path, options: onnxruntime.SessionOptions) -> onnxruntime.InferenceSession:

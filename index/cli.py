@@ -1,21 +1,26 @@
 """`python -m index`. Each command imports what it needs, so that help and mistakes are quick."""
 
 import json
-from contextlib import closing
+from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
 from embed.console import command_line, print_table, progress, run_command, say
 from embed.errors import LookalikeError
+from index import tables
+from index.metadata import Json
 
 if TYPE_CHECKING:
     from embed.embedder import Embedder
+    from index.collection import Collection
 
 app = command_line("Index images, search them and score models.")
 
 Images = Annotated[Path, typer.Argument(help="A folder tree of images.", metavar="IMAGES")]
+Image = Annotated[Path | None, typer.Argument(help="An image file.", metavar="[IMAGE]")]
+Out = Annotated[Path, typer.Option(help="An .npz or a .parquet file.")]
 Name = Annotated[str, typer.Option("--collection", envvar="LOOKALIKE_COLLECTION")]
 Device = Annotated[Literal["auto", "cpu", "cuda"], typer.Option(envvar="LOOKALIKE_DEVICE")]
 Model = Annotated[str | None, typer.Option(help="[default: the collection's, else the newest]")]
@@ -26,6 +31,8 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, as the HTTP AP
 def add(
     images: Images,
     model: Model = None,
+    metadata: Annotated[Path | None, typer.Option(help="A CSV file with a row an image.")] = None,
+    prune: Annotated[bool, typer.Option("--prune", help="Drop files that have gone.")] = False,
     prefix: Annotated[
         str | None, typer.Option(help="Starts the ids, for the folder's name.")
     ] = None,
@@ -38,56 +45,94 @@ def add(
     from index.collection import Collection
 
     check_has_images(images)  # before a collection is made for them
-    with closing(Collection.for_writing(collection, model, device)) as opened:
+    with Collection.create(collection, model, device) as opened:
         say(f"using {opened.embedder}")
         with progress("embedding") as update:
-            counts = opened.add(images, prefix, update=update)
-    summary = "{added:,} added, {updated:,} updated, {unchanged:,} unchanged".format(**counts)
-    summary += f", {len(counts['broken']):,} broken: {counts['images']:,} images in {collection}"
-    print(json.dumps(counts) if as_json else summary)
+            counts = opened.add(images, prefix, metadata, prune, update=update)
+    _show(counts, as_json, tables.added)
+
+
+@app.command()
+def upsert(
+    id: Annotated[str, typer.Argument(help="Any text.", metavar="ID")],
+    image: Image = None,
+    metadata: Annotated[str | None, typer.Option(help="A JSON object.")] = None,
+    collection: Name = "default",
+    device: Device = "auto",
+    as_json: AsJson = False,
+) -> None:
+    """Keep a copy of an image under your own id, or set an id's metadata."""
+    from index.collection import Collection
+
+    fields = _parse_json("--metadata", metadata)
+    with Collection.create(collection, device=device) as opened:
+        _show(opened.upsert(id, image, fields), as_json, lambda done: [["stored", done["id"]]])
+
+
+@app.command()
+def remove(
+    ids: Annotated[list[str], typer.Argument(metavar="ID...")],
+    collection: Name = "default",
+    as_json: AsJson = False,
+) -> None:
+    """Drop images from a collection. Files in your folders stay."""
+    with _open(collection) as opened:
+        counts = opened.delete(ids)
+    _show(counts, as_json, lambda _: [[f"{counts['deleted']:,} of {len(ids):,} removed"]])
+
+
+@app.command()
+def metadata(
+    csv: Annotated[Path, typer.Argument(help="With a row for each image.", metavar="FILE.csv")],
+    collection: Name = "default",
+    as_json: AsJson = False,
+) -> None:
+    """Set images' metadata from a spreadsheet."""
+    with _open(collection) as opened:
+        _show(opened.load_metadata(csv), as_json, tables.matched)
 
 
 @app.command()
 def search(
-    image: Annotated[Path, typer.Argument(help="An image file.", metavar="IMAGE")],
+    image: Image = None,
+    id: Annotated[str | None, typer.Option("--id", help="Search from a stored image.")] = None,
+    vector: Annotated[str | None, typer.Option(help="Search from this JSON list.")] = None,
     k: Annotated[int, typer.Option("-k", help="How many neighbours.")] = 10,
+    filter: Annotated[str | None, typer.Option(help='JSON, such as {"site": "A"}.')] = None,
+    min_score: Annotated[float | None, typer.Option(help="The least cosine.")] = None,
     collection: Name = "default",
     device: Device = "auto",
     as_json: AsJson = False,
 ) -> None:
     """List the images that look most like one."""
-    from index.collection import Collection
-
-    with closing(Collection(collection, device)) as opened:
-        found = opened.search(image, k=k)
-    if as_json:
-        print(json.dumps(found))
-    else:
-        print_table((f"{result['score']:.4f}", result["id"]) for result in found["results"])
+    numbers, wanted = _parse_json("--vector", vector), _parse_json("--filter", filter)
+    with _open(collection, device) as opened:
+        found = opened.search(image, id=id, vector=numbers, k=k, filter=wanted, min_score=min_score)
+        _show(found, as_json, lambda _: tables.scored(found["results"]))
 
 
 @app.command()
 def embed(
     images: Images,
-    out: Annotated[Path, typer.Option(help="An .npz file, for the arrays ids and embeddings.")],
+    out: Out,
     model: Model = None,
     collection: Name = "default",
     device: Device = "auto",
 ) -> None:
     """Write a folder's embeddings to a file."""
-    import numpy as np
+    from index.export import check_export
+    from index.folders import export_folder
 
-    from embed.atomic import atomically
-    from index.folders import embed_files
-    from index.ingest import identify
+    check_export(out)
+    count = export_folder(_embedder(model, collection, device), images, out)
+    print(f"{count:,} embeddings in {out}")
 
-    if out.suffix != ".npz" or out.is_dir():
-        raise LookalikeError(f"--out must name an .npz file, not {out}")
-    ids = {path: image_id for image_id, path in identify(images, None, say).items()}
-    with atomically(out) as draft:
-        paths, vectors = embed_files(_embedder(model, collection, device), list(ids))
-        np.savez(draft, ids=np.array([ids[path] for path in paths]), embeddings=vectors)
-    print(f"{len(paths):,} embeddings of {vectors.shape[1]} numbers in {out}")
+
+@app.command()
+def export(out: Out, collection: Name = "default") -> None:
+    """Write a collection's embeddings to a file."""
+    with _open(collection) as opened:
+        print(f"{opened.export(out):,} embeddings in {out}")
 
 
 @app.command()
@@ -99,20 +144,51 @@ def clusters(
     as_json: AsJson = False,
 ) -> None:
     """List a collection's clusters, the largest first."""
-    from index.collection import Collection
-
-    with closing(Collection(collection)) as opened:
+    with _open(collection) as opened:
         if cluster is None:
-            found = opened.clusters(limit, offset)
-            rows = [(c["id"], c["size"], "  ".join(c["examples"][:3])) for c in found["clusters"]]
-            table: list[tuple[object, ...]] = [("cluster", "size", "most typical"), *rows]
+            _show(opened.clusters(limit, offset), as_json, tables.clusters)
         else:
             found = opened.cluster(cluster, limit, offset)
-            table = [(f"{member['score']:.4f}", member["id"]) for member in found["members"]]
-    if as_json:
-        print(json.dumps(found))
-    else:
-        print_table(table)
+            _show(found, as_json, lambda _: tables.scored(found["members"]))
+
+
+@app.command()
+def duplicates(
+    against: Annotated[
+        str | None, typer.Option(help="Another collection: list what the two share.")
+    ] = None,
+    limit: int = 100,
+    offset: int = 0,
+    collection: Name = "default",
+    as_json: AsJson = False,
+) -> None:
+    """List groups of resized or recompressed copies, the largest first."""
+    with _open(collection) as opened:
+        _show(opened.duplicates(against, limit, offset), as_json, tables.groups)
+
+
+@app.command()
+def outliers(
+    limit: int = 100, offset: int = 0, collection: Name = "default", as_json: AsJson = False
+) -> None:
+    """List the images that are least like any other."""
+    with _open(collection) as opened:
+        found = opened.outliers(limit, offset)
+    _show(found, as_json, lambda _: tables.scored(found["outliers"]))
+
+
+@app.command()
+def migrate(
+    model: Annotated[str | None, typer.Option(help="[default: the newest]")] = None,
+    rollback: Annotated[bool, typer.Option("--rollback", help="To the model before.")] = False,
+    collection: Name = "default",
+    device: Device = "auto",
+    as_json: AsJson = False,
+) -> None:
+    """Move a collection to another model, while it is in use."""
+    with _open(collection, device) as opened, progress("embedding") as update:
+        done = opened.migrate(model, rollback, update=update)
+    _show(done, as_json, lambda _: [[f"{collection} uses the model {done['model']}"]])
 
 
 @app.command("eval")
@@ -136,32 +212,20 @@ def evaluate(
     # Loading the manifests first refuses a mistyped name before any embedding.
     names: list[str | None] = [load_model(name).name for name in model] if model else [None]
     scores = [folders.evaluate(_embedder(n, collection, device), test, references) for n in names]
-    if as_json:
-        print(json.dumps({"models": scores}))
-    else:
-        keys = "p_at_10", "map", "knn", "linear"
-        rows = [(row["model"], *(f"{row[key]:.1f}" for key in keys)) for row in scores]
-        print_table([("model", "P@10", "mAP", "kNN", "linear"), *rows])
+    _show({"models": scores}, as_json, tables.scores)
 
 
 @app.command()
 def info(collection: Name = "default", device: Device = "auto", as_json: AsJson = False) -> None:
-    """Show the collection, its model and the device in use."""
-    from index.collection import Collection, exists, model_info
+    """Show the collection, its index, its model and the device in use."""
+    from index.collection import model_info
+    from index.store import exists
 
     if exists(collection) or collection != "default":
-        with closing(Collection(collection, device)) as opened:
-            facts = opened.info()
+        with _open(collection, device) as opened:
+            _show(opened.info(), as_json, tables.facts)
     else:
-        facts = model_info(_embedder(None, collection, device))
-    if as_json:
-        print(json.dumps(facts))
-        return
-    for key, fact in facts.items():
-        if isinstance(fact, dict):
-            details = ", ".join(f"{name} {value}" for name, value in list(fact.items())[1:])
-            facts[key] = f"{fact['name']}: {details}"
-    print_table((key, fact or "none") for key, fact in facts.items())
+        _show(model_info(_embedder(None, collection, device)), as_json, tables.facts)
 
 
 @app.command(hidden=True)
@@ -169,24 +233,44 @@ def place(images: Images) -> None:
     """For `make run`: print `old NAME` for the collection with this folder, else `new NAME`."""
     from embed.files import check_has_images, folder_name
     from embed.home import names_of, unused_name
-    from index.collection import Collection, exists
+    from index.store import exists
 
     check_has_images(images)
     for name in filter(exists, names_of("collection")):
-        with closing(Collection(name)) as opened:
+        with _open(name) as opened:
             if opened.holds(images):
                 print("old", name)
                 return
     print("new", unused_name(folder_name(images) if exists("default") else "default", "collection"))
 
 
+def _open(name: str, device: Device = "auto") -> "Collection":
+    from index.collection import Collection
+
+    return Collection(name, device)
+
+
+def _parse_json(option: str, text: str | None) -> Any:
+    try:
+        return None if text is None else json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise LookalikeError(f"{option} is not JSON: {error}") from error
+
+
+def _show(answer: Json, as_json: bool, table: Callable[[Json], tables.Table]) -> None:
+    if as_json:
+        print(json.dumps(answer))
+    else:
+        print_table(table(answer))
+
+
 def _embedder(model: str | None, collection: str, device: Device) -> "Embedder":
     from embed.embedder import Embedder
     from embed.model import load_model
-    from index.collection import Collection, exists
+    from index.store import exists
 
     if model is None and (exists(collection) or collection != "default"):
-        with closing(Collection(collection, device)) as opened:
+        with _open(collection, device) as opened:
             embedder = opened.embedder
     else:
         embedder = Embedder(load_model(model), device)

@@ -1,86 +1,85 @@
 """A collection's clusters: its model's prototypes or, without any, k-means centroids."""
 
-from typing import Any
-
 import faiss
-import numpy as np
 
 from embed.errors import NotFoundError
-from embed.session import Outputs, Vectors
-from index.store import Store, from_blobs, to_blob
+from embed.session import Vectors
+from index import vectors
+from index.metadata import Json
+from index.store import Space, Store, Version
 
-_EXAMPLES = 5
+_EXAMPLES = 8
 _MOST_CENTROIDS = 256
 _SAMPLES_PER_CENTROID = 128
-_REFIT_AFTER = 0.2  # the share of the images that are new to the centroids
+_REFIT_AFTER = 0.2  # the rows that are new to the centroids, as a share of the images
 
 
-class Clusters:
-    """For use inside a transaction."""
+def count(store: Store, space: Space) -> int:
+    return int(store.one(f"SELECT count(DISTINCT cluster) FROM members{space.side}"))
 
-    def __init__(self, store: Store) -> None:
-        self._store, self._db = store, store.db
 
-    def scores(self, outputs: Outputs) -> Vectors:
-        """Image × cluster cosines; no columns before the first centroids are fitted."""
-        if outputs.scores is not None:
-            return outputs.scores
-        blobs = [blob for (blob,) in self._db.execute("SELECT vector FROM centroids ORDER BY id")]
-        return outputs.embeddings @ from_blobs(blobs, self._store.dim).T
+def largest(store: Store, space: Space, limit: int, offset: int) -> list[Json]:
+    query = f"""SELECT cluster, count(*) AS size FROM members{space.side}
+                GROUP BY cluster ORDER BY size DESC, cluster LIMIT ? OFFSET ?"""
+    return [
+        {
+            "id": cluster,
+            "size": size,
+            "examples": [member["id"] for member in members(store, space, cluster, _EXAMPLES, 0)],
+        }
+        for cluster, size in store.db.execute(query, (limit, offset)).fetchall()
+    ]
 
-    def best(self, outputs: Outputs) -> list[tuple[int | None, float | None]]:
-        scores = self.scores(outputs)
-        if not scores.size:
-            return [(None, None)] * len(scores)
-        return list(zip(scores.argmax(axis=1).tolist(), scores.max(axis=1).tolist(), strict=True))
 
-    def count(self) -> int:
-        return int(self._db.execute("SELECT count(DISTINCT cluster) FROM images").fetchone()[0])
+def size(store: Store, space: Space, cluster: int) -> int:
+    found: int = store.one(f"SELECT count(*) FROM members{space.side} WHERE cluster = ?", cluster)
+    if not found:
+        raise NotFoundError(f"no image is in cluster {cluster}")
+    return found
 
-    def largest(self, limit: int, offset: int) -> list[dict[str, Any]]:
-        query = """SELECT cluster, count(*) AS size FROM images WHERE cluster IS NOT NULL
-                   GROUP BY cluster ORDER BY size DESC, cluster LIMIT ? OFFSET ?"""
-        return [
-            {
-                "id": cluster,
-                "size": size,
-                "examples": [member["id"] for member in self.members(cluster, _EXAMPLES, 0)],
-            }
-            for cluster, size in self._db.execute(query, (limit, offset)).fetchall()
-        ]
 
-    def size(self, cluster: int) -> int:
-        query = "SELECT count(*) FROM images WHERE cluster = ?"
-        [size] = self._db.execute(query, (cluster,)).fetchone()
-        if not size:
-            raise NotFoundError(f"no image is in cluster {cluster}")
-        return int(size)
+def members(store: Store, space: Space, cluster: int, limit: int, offset: int) -> list[Json]:
+    """The most typical first."""
+    query = f"""SELECT id, score FROM members{space.side} JOIN images USING (row)
+                WHERE cluster = ? ORDER BY score DESC, row LIMIT ? OFFSET ?"""
+    found = store.db.execute(query, (cluster, limit, offset))
+    return [{"id": image_id, "score": score} for image_id, score in found]
 
-    def members(self, cluster: int, limit: int, offset: int) -> list[dict[str, Any]]:
-        """The most typical first."""
-        query = """SELECT id, cluster_score FROM images WHERE cluster = ?
-                   ORDER BY cluster_score DESC, row LIMIT ? OFFSET ?"""
-        found = self._db.execute(query, (cluster, limit, offset))
-        return [{"id": image_id, "score": score} for image_id, score in found]
 
-    def refit_if_stale(self) -> None:
-        """Fit k-means again once enough has changed. Only for a model without prototypes."""
-        query = "SELECT count(*) FROM images WHERE row > (SELECT clustered_through FROM collection)"
-        images, [new] = self._store.count(), self._db.execute(query).fetchone()
-        if new <= _REFIT_AFTER * images:
+def are_stale(store: Store, version: Version, space: Space) -> bool:
+    if space.clustered_through:
+        return 0 < _REFIT_AFTER * version.images < version.last_row - space.clustered_through
+    # Members without a fit are those of prototypes, which never change.
+    return version.images > 0 and not store.one(f"SELECT 1 FROM members{space.side}")
+
+
+def refit_if_stale(store: Store, side: int) -> None:
+    """Writers wait while the images are assigned, but not while the centroids are fitted."""
+    with store.transaction() as version:
+        space = store.space(side)
+        if not (space and are_stale(store, version, space)):
             return
-        k = min(_MOST_CENTROIDS, round((images / 2) ** 0.5))
-        stride = max(1, images // (k * _SAMPLES_PER_CENTROID))
-        sample = [vectors[::stride].copy() for _, vectors in self._store.vectors_after(0)]
-        kmeans = faiss.Kmeans(self._store.dim, k, spherical=True, min_points_per_centroid=1, seed=0)
-        kmeans.train(np.concatenate(sample))
-        assert kmeans.centroids is not None
+        k = min(_MOST_CENTROIDS, round((version.images / 2) ** 0.5))
+        _, sample = vectors.sample(store, space, k * _SAMPLES_PER_CENTROID)
+    if not len(sample):
+        return
+    centroids = fit_centroids(sample, min(k, len(sample)))
+    with store.transaction(write=True):
+        if store.space(side) != space:
+            return
+        store.db.execute(f"DELETE FROM centroids{side}")
+        blobs = enumerate(map(vectors.to_blob, centroids))
+        store.db.executemany(f"INSERT INTO centroids{side} VALUES (?, ?)", blobs)
+        store.db.execute(f"DELETE FROM members{side}")
+        for rows, embeddings in vectors.after(store, space):
+            vectors.put_members(store, space, rows.tolist(), embeddings @ centroids.T)
+        query = "UPDATE spaces SET clustered_through = ? WHERE side = ?"
+        store.db.execute(query, (version.last_row, side))
+        store.note_relabelling()
 
-        self._db.execute("DELETE FROM centroids")
-        centroids = enumerate(map(to_blob, kmeans.centroids))
-        self._db.executemany("INSERT INTO centroids VALUES (?, ?)", centroids)
-        for rows, vectors in self._store.vectors_after(0):
-            pairs = zip(self.best(Outputs(vectors)), rows.tolist(), strict=True)
-            query = "UPDATE images SET cluster = ?, cluster_score = ? WHERE row = ?"
-            self._db.executemany(query, ((*cluster, row) for cluster, row in pairs))
-        self._db.execute("UPDATE collection SET clustered_through = (SELECT max(row) FROM images)")
+
+def fit_centroids(sample: Vectors, k: int) -> Vectors:
+    kmeans = faiss.Kmeans(sample.shape[1], k, spherical=True, min_points_per_centroid=1, seed=0)
+    kmeans.train(sample)
+    centroids: Vectors = kmeans.centroids
+    return centroids

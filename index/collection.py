@@ -1,128 +1,162 @@
-"""A collection, with what the command line and the service both ask of it.
+"""A collection, with what Python, the command line and the service all ask of it.
 
 Methods that report return what the HTTP API sends.
 """
 
-import os
-from collections.abc import Callable, Sequence
-from functools import cached_property
-from itertools import islice
+import threading
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import closing, suppress
+from math import inf
 from pathlib import Path
-from typing import Any, Self
+from typing import Self, TypeVar
 
 import numpy as np
 
 from embed.console import say
-from embed.decode import Source
+from embed.decode import Source, Upload
 from embed.embedder import Device, Embedder
-from embed.errors import BrokenImageError, LookalikeError, NotReadyError
+from embed.errors import LookalikeError
 from embed.files import Report
-from embed.home import folder_of, home
-from embed.model import Model, all_models, load_model
-from embed.session import Outputs, Vectors
-from index.clusters import Clusters
-from index.ingest import Plan, clash, identify, plan
-from index.neighbours import Neighbours
-from index.store import DATABASE, Store, create_store
+from embed.model import Model, load_model
+from embed.stages import stage
+from index import clusters, ingest, migration, records, snapshot, vectors
+from index.checks import check_range, page, unit_vector
+from index.export import stored_parts, write_export
+from index.filters import parse_filter
+from index.ingest import ModelSwitchedError, check_model
+from index.metadata import Json, to_text
+from index.migration import Update
+from index.reviews import Reviews
+from index.searcher import Searcher
+from index.sheet import read_sheet
+from index.store import Store, create_store, exists
+from index.upkeep import Upkeep
 
-Json = dict[str, Any]
+Answer = TypeVar("Answer")
 
-MOST_RESULTS = 10_000
-_BATCHES_PER_COMMIT = 16
+_TENDED_AT_ONCE = 1000  # images; so few take no time, and their first write then has a cluster
+
+
+def _quietly(done: int, total: int) -> None:
+    pass
 
 
 class Collection:
-    """Safe to share between threads, and with other processes that open the same collection."""
+    """Safe to share between threads, and with other processes that open the same collection.
+
+    What a method has written is durable when it returns.
+    """
 
     def __init__(self, name: str = "default", device: Device = "auto") -> None:
-        if not exists(name):
-            load_model()  # without a model, making one is the first step
-            option = "" if name == "default" else f" --collection {name}"
-            raise NotReadyError(
-                f"there is no collection {name!r} in {home()} yet: "
-                f"make it with `python -m index add IMAGES{option}`"
-            )
         self.name, self._device = name, device
-        self._store = Store(folder_of("collection", name))
-        self._neighbours, self._clusters = Neighbours(self._store), Clusters(self._store)
+        # Two connections, so that a search never waits for a write.
+        self._reader, self._writer = Store(name), Store(name)
+        self._searcher, self._upkeep = Searcher(self._reader), Upkeep(name)
+        self._reviews = Reviews(name)
+        self._embedder: Embedder | None = None
+        self._loading = threading.Lock()
 
     @classmethod
-    def for_writing(cls, name: str, model_name: str | None, device: Device = "auto") -> Self:
-        """Open the collection, or make it with that model (by default the newest)."""
-        model = load_model(model_name) if model_name or not exists(name) else None
-        if model and not exists(name):
-            create_store(folder_of("collection", name), model)
+    def create(
+        cls, name: str = "default", model: str | None = None, device: Device = "auto"
+    ) -> Self:
+        """Make the collection with that model (by default the newest), or open it if it exists."""
+        wanted = load_model(model) if model or not exists(name) else None
+        if wanted and not exists(name):
+            create_store(name, wanted)
         collection = cls(name, device)
-        if model and model.fingerprint != collection._store.fingerprint:
+        live = collection._reader.version().live
+        if wanted and wanted.fingerprint != live.fingerprint:
             collection.close()
+            option = "" if name == "default" else f" --collection {name}"
             raise LookalikeError(
-                f"the collection {name!r} was made with the model {collection._store.model_name!r}"
-                f", whose embeddings cannot mix with those of {model.name!r}: "
-                "name a new collection with --collection"
+                f"the collection {name!r} has the model {live.model!r}, whose embeddings cannot "
+                f"mix with another's: run `python -m index migrate --model {wanted.name}{option}`"
             )
         return collection
 
     def close(self) -> None:
-        self._store.close()
+        self._upkeep.wait()
+        self._reader.close()
+        self._writer.close()
 
-    @cached_property
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __len__(self) -> int:
+        return self._reader.version().images
+
+    @property
     def model(self) -> Model:
-        """Found by its fingerprint: a name may since have been given to another model."""
-        name, fingerprint = self._store.model_name, self._store.fingerprint
-        if folder_of("model", name).exists() and load_model(name).fingerprint == fingerprint:
-            return load_model(name)
-        for model in all_models():
-            if model.fingerprint == fingerprint:
-                return model
-        raise NotReadyError(
-            f"the model {name!r} that made the collection {self.name!r} is no longer in {home()}: "
-            "put it back, or add the images to a new collection"
-        )
+        live = self._reader.version().live
+        return vectors.model_of(self.name, live.model, live.fingerprint)
 
-    @cached_property
+    @property
     def embedder(self) -> Embedder:
-        return Embedder(self.model, self._device)
+        fingerprint = self._reader.version().live.fingerprint
+        with self._loading:
+            if self._embedder is None or self._embedder.model.fingerprint != fingerprint:
+                self._embedder = Embedder(self.model, self._device)
+            return self._embedder
 
     def add(
         self,
         folder: Path,
         prefix: str | None = None,
+        metadata: Path | None = None,
+        prune: bool = False,
         report: Report = say,
-        update: Callable[[int, int], None] = lambda done, total: None,
+        update: Update = _quietly,
     ) -> Json:
         """Embed what is new or changed in `folder`. An interruption keeps what was done."""
-        broken: list[str] = []
+        counts = self._with_embedder(
+            lambda embedder: ingest.add_folder(
+                self._writer,
+                embedder,
+                folder,
+                prefix=prefix,
+                csv=metadata,
+                prune=prune,
+                report=report,
+                update=update,
+            )
+        )
+        self._tend(wait=True)
+        return counts
 
-        def note(error: BrokenImageError) -> None:
-            broken.append(str(error))
-            report(error)
+    def upsert(self, id: str, image: Source | None = None, metadata: Json | None = None) -> Json:
+        """Keep a copy of the image under `id`. What is not given stays as it was."""
+        records.check_id(id)
+        if metadata is not None:
+            to_text(metadata)
+        if isinstance(image, Path):
+            with image.open("rb") as file:
+                return self.upsert(id, Upload(str(image), file), metadata)
+        if image:
+            self._with_embedder(lambda e: ingest.add_upload(self._writer, e, id, image, metadata))
+            self._tend()
+        elif metadata is None:
+            raise LookalikeError("give an image, metadata or both")
+        else:
+            with self._writer.transaction(write=True):
+                records.relabel(self._writer, [(records.row_of(self._writer, id), metadata)])
+        return {"id": id}
 
-        work = plan(self._store, folder, identify(folder, prefix, note), note)
-        with self._store.transaction(write=True):
-            for image_id, file in work.to_relocate.items():
-                self._store.relocate(image_id, file)
+    def delete(self, ids: Iterable[str]) -> Json:
+        """An id that is not there is no error, so that a call can be repeated."""
+        with self._writer.transaction(write=True):
+            deleted = records.delete(self._writer, [ids] if isinstance(ids, str) else ids)
+        self._tend()
+        return {"deleted": deleted}
 
-        done: list[str] = []
-        batches = self.embedder.stream(work.to_embed, note) if work.to_embed else iter(())
-        while several := list(islice(batches, _BATCHES_PER_COMMIT)):
-            with self._store.transaction(write=True):
-                for paths, outputs in several:
-                    done += self._put(work, paths, outputs)
-            update(len(done), len(work.to_embed))
-        if not done and not work.unchanged:
-            raise LookalikeError(f"none of the images in {folder} is readable")
-
-        with self._store.transaction(write=True):
-            if not self.model.prototypes:
-                self._clusters.refit_if_stale()
-            updated = len(work.known.intersection(done))
-            return {
-                "added": len(done) - updated,
-                "updated": updated,
-                "unchanged": work.unchanged,
-                "broken": broken,
-                "images": self._store.count(),
-            }
+    def load_metadata(self, csv: Source) -> Json:
+        with self._writer.transaction():
+            ids = [image_id for (image_id,) in self._writer.db.execute("SELECT id FROM images")]
+        content = csv.read_bytes() if isinstance(csv, Path) else csv.file.read()
+        return ingest.apply_sheet(self._writer, read_sheet(csv.name, content, ids))
 
     def search(
         self,
@@ -131,79 +165,130 @@ class Collection:
         id: str | None = None,
         vector: Sequence[float] | None = None,
         k: int = 10,
+        filter: Json | None = None,
         min_score: float | None = None,
     ) -> Json:
-        """The `k` nearest to an image, a stored id or a vector."""
-        _check_count("k", k)
+        """The `k` nearest to an image, a stored id or a vector, among those that pass `filter`."""
+        check_range("k", k)
+        check_range("min_score", min_score or 0, -1, 1)
         if [image, id].count(None) + (vector is None) != 2:
             raise LookalikeError("give exactly one of image, id and vector")
-        if image is not None:
-            query = self.embedder.embed([image]).embeddings[0]
-        elif vector is not None:
-            query = _unit_vector(vector, self._store.dim)
-        results = []
-        with self._store.transaction():
-            if id is not None:
-                query = self._store.vector_of(id)
-            for row, score in self._neighbours.nearest(query, k):
-                if min_score is None or score >= min_score:
-                    image_id, metadata = self._store.describe(row)
-                    results.append({"id": image_id, "score": score, "metadata": metadata})
-        return {"results": results}
+        wanted, store = None if filter in (None, {}) else parse_filter(filter), self._reader
+
+        def find(embedder: Embedder | None) -> list[Json]:
+            query = embedder.embed([image]).embeddings[0] if embedder and image else None
+            with stage("search"), store.transaction() as version:
+                if embedder:
+                    check_model(version, embedder)
+                elif id is not None:
+                    [query] = vectors.of_rows(store, version.live, [records.row_of(store, id)])
+                elif vector is not None:
+                    query = unit_vector(vector, version.live.dim)
+                assert query is not None
+                return records.results(store, *self._searcher.nearest(version, query, k, wanted))
+
+        results = self._with_embedder(find) if image else find(None)
+        if self._searcher.needs_repair:
+            self._upkeep.consider(store, check=True)
+        return {"results": [r for r in results if min_score is None or r["score"] >= min_score]}
 
     def assign(self, image: Source, k: int = 5) -> Json:
         """The clusters that fit an image best."""
-        _check_count("k", k)
-        outputs = self.embedder.embed([image])
-        with self._store.transaction():
-            [scores] = self._clusters.scores(outputs)
+        check_range("k", k)
+
+        def score(embedder: Embedder) -> np.ndarray:
+            outputs = embedder.embed([image])
+            with self._reader.transaction() as version:
+                check_model(version, embedder)
+                return vectors.cluster_scores(self._reader, version.live, outputs).ravel()
+
+        scores = self._with_embedder(score)
         best = np.argsort(-scores, kind="stable")[:k]
         return {"clusters": [{"id": int(i), "score": float(scores[i])} for i in best]}
 
     def clusters(self, limit: int = 100, offset: int = 0) -> Json:
-        _check_page(limit, offset)
-        with self._store.transaction():
-            total, clusters = self._clusters.count(), self._clusters.largest(limit, offset)
-        return {"total": total, "clusters": clusters}
+        page(limit, offset)
+        with self._reader.transaction() as version:
+            return {
+                "total": clusters.count(self._reader, version.live),
+                "clusters": clusters.largest(self._reader, version.live, limit, offset),
+            }
 
     def cluster(self, id: int, limit: int = 100, offset: int = 0) -> Json:
-        _check_page(limit, offset)
-        _check_count("a cluster's id", id, least=0, most=2**31)
-        with self._store.transaction():
-            size, members = self._clusters.size(id), self._clusters.members(id, limit, offset)
-        return {"id": id, "size": size, "members": members}
+        page(limit, offset)
+        check_range("a cluster's id", id, least=0, most=2**31)
+        with self._reader.transaction() as version:
+            return {
+                "id": id,
+                "size": clusters.size(self._reader, version.live, id),
+                "members": clusters.members(self._reader, version.live, id, limit, offset),
+            }
+
+    def duplicates(self, against: str | None = None, limit: int = 100, offset: int = 0) -> Json:
+        """Groups of copies or, `against` another collection, those that span the two."""
+        shown, groups = page(limit, offset), self._reviews.duplicates(against)
+        return {"total": len(groups), "groups": groups[shown]}
+
+    def outliers(self, limit: int = 100, offset: int = 0) -> Json:
+        shown, found = page(limit, offset), self._reviews.outliers()
+        return {"total": len(found), "outliers": found[shown]}
+
+    def original(self, id: str) -> Source:
+        with self._reader.transaction():
+            return records.original(self._reader, records.row_of(self._reader, id))
+
+    def export(self, file: Path) -> int:
+        """Write every id and embedding to an .npz or a .parquet file. Returns how many."""
+        with closing(Store(self.name)) as store, store.transaction() as version:
+            return write_export(file, stored_parts(store, version.live), version.live.dim)
+
+    def migrate(
+        self,
+        model: str | None = None,
+        rollback: bool = False,
+        seconds: float = inf,
+        update: Update = _quietly,
+    ) -> Json:
+        """Move to a model (by default the newest), or back. Past `seconds`, call it again."""
+        if model and rollback:
+            raise LookalikeError("give a model or rollback, not both")
+        with closing(Store(self.name)) as store:
+            wanted = migration.previous_model(store) if rollback else load_model(model)
+            switched = migration.migrate(store, Embedder(wanted, self._device), update, seconds)
+        self._tend()
+        return {"model": wanted.name, "switched": switched}
 
     def info(self) -> Json:
-        with self._store.transaction():
-            images, clusters = self._store.count(), self._clusters.count()
-        summary = {"name": self.name, "images": images, "clusters": clusters, "index": "exact"}
+        store = self._reader
+        with store.transaction() as version:
+            summary = {
+                "name": self.name,
+                "images": version.images,
+                "clusters": clusters.count(store, version.live),
+                **snapshot.describe(store, version.live),
+                "migration": migration.progress_of(store, version),
+            }
         return model_info(self.embedder) | {"collection": summary}
 
     def warm_up(self) -> None:
-        """Load the vectors now, so that the first search does not wait for them."""
-        with self._store.transaction():
-            self._neighbours.catch_up()
+        """Load the index now, so that no search waits for it, and have its files checked."""
+        with self._reader.transaction() as version:
+            self._searcher.catch_up(version)
+        self._upkeep.consider(self._reader, check=True)
 
     def holds(self, folder: Path) -> bool:
-        with self._store.transaction():
-            return self._store.holds_files_in(folder.resolve())
+        with self._reader.transaction():
+            return any(records.files_in(self._reader, folder.resolve()))
 
-    def _put(self, work: Plan, paths: list[Path], outputs: Outputs) -> list[str]:
-        ids = []
-        clusters = self._clusters.best(outputs)
-        for path, vector, cluster in zip(paths, outputs.embeddings, clusters, strict=True):
-            image_id, file = work.to_embed[path]
-            # Another process may have taken the id since the plan was made.
-            owner = None if image_id in work.known else self._store.file_of(image_id)
-            if owner and owner.path != file.path and owner.digest != file.digest:
-                raise clash(image_id, Path(os.fsdecode(owner.path)), path)
-            self._store.put(image_id, file, vector, cluster)
-            ids.append(image_id)
-        return ids
+    def _with_embedder(self, work: Callable[[Embedder], Answer]) -> Answer:
+        while True:
+            with suppress(ModelSwitchedError):
+                return work(self.embedder)
 
-
-def exists(name: str) -> bool:
-    return (folder_of("collection", name) / DATABASE).exists()
+    def _tend(self, wait: bool = False) -> None:
+        self._upkeep.consider(self._reader)
+        if wait or len(self) <= _TENDED_AT_ONCE:
+            self._upkeep.wait()
 
 
 def model_info(embedder: Embedder) -> Json:
@@ -222,23 +307,3 @@ def model_info(embedder: Embedder) -> Json:
         "precision": embedder.precision,
         "collection": None,
     }
-
-
-def _unit_vector(numbers: Sequence[float], dim: int) -> Vectors:
-    vector = np.asarray(numbers, np.float64)
-    if vector.shape != (dim,):
-        raise LookalikeError(f"the vector must have {dim} numbers, not {vector.size}")
-    if not (np.isfinite(vector).all() and vector.any()):
-        raise LookalikeError("the vector must be finite, and not all zeros")
-    vector = vector / np.abs(vector).max()  # so that the squares neither overflow nor vanish
-    return np.asarray(vector / np.linalg.norm(vector), np.float32)
-
-
-def _check_count(name: str, value: int, least: int = 1, most: int = MOST_RESULTS) -> None:
-    if not least <= value <= most:
-        raise LookalikeError(f"{name} must be from {least} to {most:,}, not {value}")
-
-
-def _check_page(limit: int, offset: int) -> None:
-    _check_count("limit", limit)
-    _check_count("offset", offset, least=0, most=2**40)

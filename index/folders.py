@@ -1,17 +1,22 @@
 """Embedding a whole folder without a collection: to save the vectors, or to score a model."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from embed.console import progress
+from embed.console import progress, say
 from embed.embedder import Embedder
 from embed.errors import LookalikeError
 from embed.labels import check_scorable
 from embed.metrics import Labelled, knn_accuracy, linear_accuracy, retrieval
 from embed.session import Vectors
+from index.export import Part, write_export
+from index.plan import identify
+
+_IMAGES_PER_PART = 256
 
 
 def embed_files(embedder: Embedder, paths: Sequence[Path]) -> tuple[list[Path], Vectors]:
@@ -19,13 +24,29 @@ def embed_files(embedder: Embedder, paths: Sequence[Path]) -> tuple[list[Path], 
     done: list[Path] = []
     vectors = np.empty((len(paths), embedder.model.dim), np.float32)
     with progress("embedding") as update:
-        for batch, outputs in embedder.stream(paths):
+        for batch, _, outputs in embedder.stream(paths):
             vectors[len(done) : len(done) + len(batch)] = outputs.embeddings
             done += batch
             update(len(done), len(paths))
     if not done:
         raise LookalikeError("none of the images is readable")
     return done, vectors[: len(done)]
+
+
+def export_folder(embedder: Embedder, folder: Path, file: Path) -> int:
+    ids = {path: image_id for image_id, path in identify(folder, None, say).items()}
+
+    def parts() -> Iterator[Part]:
+        done, batches = 0, ((paths, outputs) for paths, _, outputs in embedder.stream(ids))
+        with progress("embedding") as update:
+            while several := list(islice(batches, _IMAGES_PER_PART // embedder.batch_size)):
+                names = [ids[path] for paths, _ in several for path in paths]
+                yield Part(names, np.concatenate([outputs.embeddings for _, outputs in several]))
+                update(done := done + len(names), len(ids))
+        if not done:
+            raise LookalikeError("none of the images is readable")
+
+    return write_export(file, parts(), embedder.model.dim)
 
 
 def evaluate(

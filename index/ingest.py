@@ -1,88 +1,136 @@
-"""Working out which of a folder's files a collection still has to embed."""
+"""Writing images into a collection: a folder's, or one that is uploaded."""
 
 import hashlib
-import os
-from dataclasses import dataclass, field
+import json
+from collections.abc import Callable
+from itertools import islice
 from pathlib import Path
 
+from embed.decode import Upload, decode
+from embed.embedder import Embedder
 from embed.errors import BrokenImageError, LookalikeError
-from embed.files import Report, find_images, folder_name
-from embed.parallel import map_ahead
-from index.store import File, Store
+from embed.files import Report
+from embed.stages import stage
+from index import records, vectors
+from index.metadata import Json
+from index.plan import Plan, clash, gone, identify, plan
+from index.records import File
+from index.sheet import Sheet, read_sheet
+from index.sketch import sketch
+from index.store import Store, Version
+
+_IMAGES_PER_COMMIT = 256
 
 
-@dataclass
-class Plan:
-    to_embed: dict[Path, tuple[str, File]] = field(default_factory=dict)
-    to_relocate: dict[str, File] = field(default_factory=dict)  # moved or touched, but the same
-    known: set[str] = field(default_factory=set)  # those to embed that replace an older version
-    unchanged: int = 0
+class ModelSwitchedError(Exception):
+    """A migration has switched since the image was embedded, so it has to be again."""
 
 
-def identify(folder: Path, prefix: str | None, report: Report) -> dict[str, Path]:
-    """The folder's images by their ids, `FOLDER_NAME/relative/path`."""
-    prefix = folder_name(folder) if prefix is None else prefix
-    paths: dict[str, Path] = {}
-    for path in find_images(folder, report):
-        name = "/".join([prefix, *path.parts[len(folder.parts) :]]).lstrip("/")
-        image_id = os.fsencode(name).decode(errors="backslashreplace")
-        if paths.setdefault(image_id, path) != path:
-            raise LookalikeError(f"two files would have the id {image_id!r}: rename one")
-    return paths
+def check_model(version: Version, embedder: Embedder) -> None:
+    if version.live.fingerprint != embedder.model.fingerprint:
+        raise ModelSwitchedError
 
 
-def plan(store: Store, folder: Path, paths: dict[str, Path], report: Report) -> Plan:
-    """Changes nothing, so that a clash of ids is refused before any work is done."""
-    result, root = Plan(), folder.resolve()
-    with store.transaction():
-        stored = {image_id: store.file_of(image_id) for image_id in paths}
-
-    suspects: list[tuple[str, File]] = []
-    for image_id, path in paths.items():
-        try:
-            status = path.stat()
-        except OSError as error:
-            report(BrokenImageError(str(path), error.strerror or "unreadable"))
-            continue
-        place = os.fsencode(root.joinpath(*path.parts[len(folder.parts) :]))
-        file, old = File(place, status.st_size, status.st_mtime_ns, b""), stored[image_id]
-        if old and old[:3] == file[:3]:
-            result.unchanged += 1
-        else:
-            suspects.append((image_id, file))
-
-    elsewhere, moved = [], False
-    digests = map_ahead(_digest, (paths[image_id] for image_id, _ in suspects), ahead=64)
-    for (image_id, file), digest in zip(suspects, digests, strict=True):
-        file, old = file._replace(digest=digest), stored[image_id]
-        if old and old.digest == digest:
-            result.to_relocate[image_id] = file
-            result.unchanged += 1
-            moved |= old.path != file.path
-            continue
-        result.to_embed[paths[image_id]] = image_id, file
-        if old:
-            result.known.add(image_id)
-            if old.path != file.path:
-                elsewhere.append((image_id, Path(os.fsdecode(old.path))))
-
-    for image_id, other in elsewhere:
-        # A file that was edited while its whole folder moved is still the same image.
-        if other.exists() or not moved:
-            raise clash(image_id, other, paths[image_id])
-    return result
+def add_upload(
+    store: Store, embedder: Embedder, image_id: str, image: Upload, metadata: Json | None
+) -> None:
+    pixels = decode(image, embedder.model.preprocessing).pixels
+    outputs = embedder.run(pixels[None])
+    image.file.seek(0)
+    digest = hashlib.file_digest(image.file, "sha256").digest()  # type: ignore[call-overload]
+    file = File(None, image.file.seek(0, 2), 0, digest)
+    with stage("write"), store.transaction(write=True) as version:
+        check_model(version, embedder)
+        row = records.put(store, image_id, file, sketch(pixels), metadata)
+        records.keep_original(store, row, image.file, file.size)
+        vectors.put(store, version.live, [row], outputs)
 
 
-def clash(image_id: str, owner: Path, newcomer: Path) -> LookalikeError:
-    return LookalikeError(
-        f"the id {image_id!r} belongs to {owner}, and {newcomer} is a different file: "
-        "add this folder under another name with --prefix"
+def add_folder(
+    store: Store,
+    embedder: Embedder,
+    folder: Path,
+    *,
+    prefix: str | None,
+    csv: Path | None,
+    prune: bool,
+    report: Report,
+    update: Callable[[int, int], None],
+) -> Json:
+    """Whatever can be refused is, before the first change."""
+    broken: list[str] = []
+
+    def note(error: BrokenImageError) -> None:
+        broken.append(str(error))
+        report(error)
+
+    paths = identify(folder, prefix, note)
+    sheet = read_sheet(str(csv), csv.read_bytes(), paths) if csv else None
+    work = plan(store, folder, paths, note)
+    absent = gone(store, folder, paths, work) if prune else {}
+    with store.transaction(write=True):
+        for image_id, file in work.to_relocate.items():
+            records.relocate(store, image_id, file)
+
+    done = _embed(store, embedder, work, note, update)
+    if not (done or work.known):
+        raise LookalikeError(f"none of the images in {folder} is readable")
+    with store.transaction(write=True):
+        query = "DELETE FROM images WHERE id = ? AND path = ?"
+        removed = store.db.executemany(query, absent.items()).rowcount
+    updated = len(work.replaced.keys() & done)
+    return {
+        "added": len(done) - updated,
+        "updated": updated,
+        "unchanged": work.unchanged,
+        "removed": removed,
+        "broken": broken,
+        "uploaded": work.uploaded,
+        "metadata": sheet and apply_sheet(store, sheet),
+        "images": store.version().images,
+    }
+
+
+def apply_sheet(store: Store, sheet: Sheet) -> Json:
+    """The sheet's columns replace those fields, and an image's other fields stay."""
+    changes, matched = [], 0
+    with store.transaction(write=True):
+        for image_id, fields in sheet.metadata.items():
+            query = "SELECT row, metadata FROM images WHERE id = ?"
+            for row, text in store.db.execute(query, (image_id,)).fetchall():
+                old, matched = json.loads(text), matched + 1
+                empty = {key for key, value in fields.items() if value is None}
+                new = {key: value for key, value in (old | fields).items() if key not in empty}
+                if json.dumps(new) != json.dumps(old):  # to Python, 1 equals true
+                    changes.append((row, new))
+        if changes:
+            records.relabel(store, changes)
+    return {"matched": matched, "unmatched": sheet.unmatched}
+
+
+def _embed(
+    store: Store, embedder: Embedder, work: Plan, report: Report, update: Callable[[int, int], None]
+) -> list[str]:
+    done: list[str] = []
+    batches = (
+        (batch.sources, list(map(sketch, batch.pixels)), batch.outputs)
+        for batch in embedder.stream(work.to_embed, report)
     )
+    while several := list(islice(batches, _IMAGES_PER_COMMIT // embedder.batch_size)):
+        with store.transaction(write=True) as version:
+            check_model(version, embedder)
+            for paths, sketches, outputs in several:
+                rows = [_put(store, work, *pair) for pair in zip(paths, sketches, strict=True)]
+                vectors.put(store, version.live, rows, outputs)
+                done += [work.to_embed[path][0] for path in paths]
+        update(len(done), len(work.to_embed))
+    return done
 
 
-def _digest(path: Path) -> bytes:
-    try:
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").digest()
-    except OSError:
-        return b""  # decoding will fail too, and say why
+def _put(store: Store, work: Plan, path: Path, its_sketch: bytes) -> int:
+    image_id, file = work.to_embed[path]
+    # Another process may have taken the id since the plan was made.
+    owner = records.file_of(store, image_id)
+    if owner and owner != work.replaced.get(image_id) and owner.path != file.path:
+        raise clash(image_id, owner, path)
+    return records.put(store, image_id, file, its_sketch, None)

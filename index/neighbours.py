@@ -1,31 +1,119 @@
-"""Exact nearest neighbours from FAISS, as a cache that follows the store."""
+"""Nearest neighbours in memory: exact while there are few to compare, else through codes."""
 
-import faiss
+from math import ceil, sqrt
+
 import numpy as np
 
 from embed.session import Vectors
-from index.store import Store
+from index import snapshot
+from index.codes import K, Mask, Places, cosines
+from index.snapshot import Snapshot
+from index.vectors import Rows
+
+_LOOSE = 1 / 8  # of the images pass a filter that is first tried after the search
 
 
 class Neighbours:
-    """For use inside a transaction, whose lock also keeps FAISS's writes and searches apart."""
+    """Vectors have places in the order of their rows. A removed one keeps its place, unused."""
 
-    def __init__(self, store: Store) -> None:
-        self._store = store
-        self._index = faiss.IndexIDMap(faiss.IndexFlatIP(store.dim))
-        self._last_row = self._last_removal = 0
+    def __init__(self, dim: int, start: Snapshot | None = None) -> None:
+        self._start = start
+        self.rows: Rows = start.rows if start else np.empty(0, np.int64)
+        self.alive: Mask = np.ones(len(self.rows), bool)
+        self.removed = 0
+        self._room = self.rows, self.alive
+        self._vectors = start.vectors if start else np.empty((0, dim), np.float32)
 
-    def nearest(self, query: Vectors, k: int) -> list[tuple[int, float]]:
-        """The rows with the highest cosines, and those cosines."""
-        self.catch_up()
-        scores, rows = self._index.search(query[None], k)
-        pairs = zip(rows[0].tolist(), scores[0].clip(-1, 1).tolist(), strict=True)
-        return [(row, score) for row, score in pairs if row >= 0]
+    def add(self, rows: Rows, vectors: Vectors) -> None:
+        old, new = len(self.rows), len(self.rows) + len(rows)
+        self._vectors = grown(self._vectors, old, new)
+        self._room = grown(self._room[0], old, new), grown(self._room[1], old, new)
+        self.rows, self.alive = self._room[0][:new], self._room[1][:new]
+        self._vectors[old:new], self.rows[old:], self.alive[old:] = vectors, rows, True
+        if self._start:
+            self._start.codes.add(vectors)
 
-    def catch_up(self) -> None:
-        if removals := self._store.removals_after(self._last_removal):
-            self._index.remove_ids(faiss.IDSelectorBatch(np.array([row for _, row in removals])))
-            self._last_removal = removals[-1][0]
-        for rows, vectors in self._store.vectors_after(self._last_row):
-            self._index.add_with_ids(vectors, rows)
-            self._last_row = int(rows[-1])
+    def remove(self, rows: Rows) -> None:
+        places = self.places_of(rows)
+        self.alive[places] = False
+        self.removed += len(places)
+
+    def places_of(self, rows: Rows) -> Places:
+        """Of those rows that have one."""
+        places: Places = self.rows.searchsorted(rows)
+        known = places < len(self.rows)
+        places = places[known]
+        return places.compress(self.rows[places] == rows[known])
+
+    def nearest(self, query: Vectors, k: int, passing: Mask | None = None) -> tuple[Rows, Vectors]:
+        """The `k` rows with the highest cosines among those `passing`, and those cosines."""
+        if passing is None:
+            among, count = self.alive if self.removed else None, len(self.rows) - self.removed
+        else:
+            among = passing & self.alive
+            count = int(np.count_nonzero(among))
+        found = self._through_codes(query, k, among, count)
+        places, scores = found or self._exactly(query, k, among, count)
+        return self.rows[places], scores
+
+    def _through_codes(
+        self, query: Vectors, k: int, among: Mask | None, count: int
+    ) -> tuple[Places, Vectors] | None:
+        if not (self._start and self._start.effort):
+            return None
+        codes, (probes, candidates, _) = self._start.codes, self._start.effort
+        if count <= max(snapshot.EXACT_UP_TO, candidates * k):
+            return None
+        share = count / len(self.rows)
+        if share >= _LOOSE:
+            # Enough of the true neighbours usually pass, and then they are the answer.
+            wanted = k if among is None else ceil((k + 3 * sqrt(k * (1 - share))) / share)
+            scale = max(1, wanted / K)
+            found = codes.candidates(
+                query[None], ceil(probes * sqrt(scale)), ceil(candidates * scale)
+            )
+            places, scores = self._best_of(query, found, wanted)
+            if among is not None:
+                places, scores = places[among[places]], scores[among[places]]
+            if len(places) >= k:
+                return places[:k], scores[:k]
+        # What passes may lie far from the query, where the order of the lists says little.
+        many = 4 * ceil(candidates * max(1, k / K))
+        found = codes.candidates(query[None], codes.lists.nlist, many, among)
+        places, scores = self._best_of(query, found, k)
+        return (places, scores) if len(places) == k else None
+
+    def _exactly(
+        self, query: Vectors, k: int, among: Mask | None, count: int
+    ) -> tuple[Places, Vectors]:
+        if among is not None and count < len(self.rows) / 2:
+            return self._best_of(query, np.flatnonzero(among)[None], k)
+        scores = self._vectors[: len(self.rows)] @ query
+        if among is not None:
+            scores[~among] = -np.inf
+        best = _highest(scores, k)
+        return best, scores[best]
+
+    def _best_of(self, query: Vectors, places: Places, k: int) -> tuple[Places, Vectors]:
+        [scores] = cosines(query[None], self._vectors, places)
+        best = _highest(scores, k)
+        return places[0, best], scores[best]
+
+
+def grown(array: np.ndarray, used: int, needed: int) -> np.ndarray:
+    """Doubling keeps the cost of an addition constant."""
+    if needed <= len(array):
+        return array
+    larger = np.empty((2 * needed, *array.shape[1:]), array.dtype)
+    larger[:used] = array[:used]
+    return larger
+
+
+def _highest(scores: Vectors, k: int) -> Places:
+    """In falling order, without those at −∞."""
+    if len(scores) > 16 * k:
+        best = np.sort(scores.argpartition(-k)[-k:])
+        best = best[(-scores[best]).argsort(kind="stable")]
+    else:
+        best = (-scores).argsort(kind="stable")[:k]
+    return best[scores[best] > -np.inf]

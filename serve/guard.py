@@ -10,47 +10,87 @@ from starlette.exceptions import HTTPException
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from serve.answers import refusal
+from serve import page
+from serve.route import refusal
 
 MOST_BODY_BYTES = 2**29
+MOST_BYTES_IN_FLIGHT = 2**31
+
 _TOO_LARGE = f"the request is over the limit of {MOST_BODY_BYTES // 2**20} MiB"
 _PROBES = {"/livez", "/readyz"}
+# No other site may show our images, or have them taken for anything else.
+_HEADERS = [
+    (b"cross-origin-resource-policy", b"same-origin"),
+    (b"x-content-type-options", b"nosniff"),
+]
 
 
 class Guard:
-    def __init__(self, app: ASGIApp) -> None:
+    def __init__(self, app: ASGIApp, methods: dict[str, str]) -> None:
         self._app = app
+        self._methods = methods | {"/schema.json": "GET"}  # which BentoML's clients read
         self._key = os.environ.get("LOOKALIKE_API_KEY")
+        self._bytes_in_flight = 0
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http" or scope["path"] in _PROBES:
             return await self._app(scope, receive, send)
         received = 0
 
-        async def receive_within_limit() -> Message:
+        async def receive_within_limits() -> Message:
             nonlocal received
             message = await receive()
             received += len(message.get("body", b""))
+            self._bytes_in_flight += len(message.get("body", b""))
             if received > MOST_BODY_BYTES:
                 raise HTTPException(413, _TOO_LARGE)
+            if self._bytes_in_flight > MOST_BYTES_IN_FLIGHT:
+                raise HTTPException(429, "too much is being uploaded at once: try again shortly")
             return message
 
-        return await (self._objection(scope) or self._app)(scope, receive_within_limit, send)
+        async def send_with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                message["headers"] = [*message["headers"], *_HEADERS]
+            await send(message)
 
-    def _objection(self, scope: Scope) -> Response | None:
         headers = Headers(scope=scope)
-        if self._key:
-            offered = headers.get("authorization", "").encode("latin-1")
-            if not hmac.compare_digest(offered, f"Bearer {self._key}".encode()):
-                return refusal(401, "send the header `Authorization: Bearer KEY`, with the key")
-        else:
+        objection = self._to_caller(scope, headers) or self._to_request(scope, headers)
+        try:
+            await (objection or self._app)(scope, receive_within_limits, send_with_headers)
+        finally:
+            self._bytes_in_flight -= received
+
+    def _to_caller(self, scope: Scope, headers: Headers) -> Response | None:
+        if not self._key:
             # A web page can make this machine's browser call us, so its address is not enough.
             host = headers.get("host", "")
             own_page = headers.get("origin", f"//{host}").partition("//")[2] == host
-            if not (own_page and _is_loopback(host) and _is_loopback(scope["client"][0])):
-                return refusal(403, "only this machine is served unless LOOKALIKE_API_KEY is set")
+            if own_page and _is_loopback(host) and _is_loopback(scope["client"][0]):
+                return None
+            return refusal(403, "only this machine is served unless LOOKALIKE_API_KEY is set")
+        offered = headers.get("authorization", "").encode("latin-1")
+        if hmac.compare_digest(offered, f"Bearer {self._key}".encode()):
+            return None
+        # The page holds no data, and is where a person types the key.
+        if scope["path"] == "/" and "text/html" in headers.get("accept", ""):
+            response = page.response(401)
+        else:
+            response = refusal(401, "send the header `Authorization: Bearer KEY`, with the key")
+        response.headers["WWW-Authenticate"] = "Bearer"
+        return response
+
+    def _to_request(self, scope: Scope, headers: Headers) -> Response | None:
+        method = self._methods.get(scope["path"])
+        if method is None:
+            return refusal(404, "there is no such route: /docs.json lists them")
+        if scope["method"].replace("HEAD", "GET") != method:
+            response = refusal(405, f"{scope['path']} takes {method}")
+            response.headers["Allow"] = method
+            return response
         if int(headers.get("content-length", 0)) > MOST_BODY_BYTES:
             return refusal(413, _TOO_LARGE)
+        if "pickle" in headers.get("content-type", ""):
+            return refusal(400, "the body must be multipart or JSON")
         return None
 
 

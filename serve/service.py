@@ -1,97 +1,83 @@
-"""The routes. The POST ones are BentoML methods, so that BentoML's clients can call them."""
+"""The BentoML service. Five routes are its methods, for BentoML's clients; the rest are mounted."""
 
+import os
 from typing import Any
 
 import bentoml
+from bentoml._internal.server.http.traffic import TimeoutMiddleware
 from starlette.applications import Starlette
-from starlette.requests import Request
-from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
 from embed.console import say
 from embed.errors import LookalikeError
-from index.collection import Json
-from serve.answers import answer
+from serve import routes, takes
 from serve.guard import Guard
-from serve.requests import AssignBody, ClusterQuery, EmbedBody, PageQuery, SearchBody, Uploads
-from serve.state import State
+from serve.routes import ROUTES, state
 
-state = State()
-
-
-async def clusters(request: Request) -> Response:
-    return await answer(PageQuery.read(request), lambda q: state.collection().clusters(**dict(q)))
-
-
-async def cluster(request: Request) -> Response:
-    return await answer(ClusterQuery.read(request), lambda q: state.collection().cluster(**dict(q)))
+_METHODS = routes.embed, routes.search, routes.assign, routes.upsert, routes.delete
+_MOUNTED = [
+    Route(route.path, route.answer, methods=[route.method])
+    for route in ROUTES.values()
+    if route not in _METHODS
+]
 
 
-async def info(request: Request) -> Response:
-    return await answer(request.body(), lambda _: state.info())
+class GuardedService(bentoml.Service[Any]):
+    def to_asgi(self, is_main: bool = True) -> Any:
+        app: Any = super().to_asgi(is_main)
+        # It would answer 504 for a write that then goes through, and it keeps each request's timer.
+        app.user_middleware = [m for m in app.user_middleware if m.cls is not TimeoutMiddleware]
+        return Guard(app, methods={path: route.method for path, route in ROUTES.items()})
 
 
-async def front_page(request: Request) -> Response:
-    """Takes the place of BentoML's page, which loads a third party's tracker."""
-    routes = {"POST": ["/embed", "/search", "/assign"], "GET": ["/clusters", "/cluster", "/info"]}
-    return JSONResponse({"service": "lookalike", "routes": routes})
-
-
-pages = Starlette(
-    routes=[
-        Route("/", front_page),
-        Route("/clusters", clusters),
-        Route("/cluster", cluster),
-        Route("/info", info),
-    ]
+@bentoml.service(  # type: ignore[operator]
+    name="lookalike",
+    http={"host": "127.0.0.1"},
+    workers=int(os.environ.get("LOOKALIKE_WORKERS") or 1),
+    service_class=GuardedService,
+    # Both would record every path that anyone asks for.
+    metrics={"enabled": False},
+    logging={"access": {"enabled": False}},
 )
-
-
-@bentoml.service(name="lookalike", http={"host": "127.0.0.1"}, traffic={"timeout": 300})  # type: ignore[operator]
-@bentoml.asgi_app(pages)
+@bentoml.asgi_app(Starlette(routes=_MOUNTED))
 class Lookalike:
     def __init__(self) -> None:
         try:
+            state.warm_up()
             say(f"serving {state.embedder()}")
-            state.collection().warm_up()
         except LookalikeError as error:  # requests get the same words until it is put right
             say(error)
 
-    @bentoml.api(input_spec=EmbedBody)
+    def __is_ready__(self) -> bool:
+        try:
+            state.warm_up()
+        except LookalikeError:
+            return False
+        return True
+
+    @bentoml.on_shutdown
+    def close(self) -> None:
+        state.close()
+
+    @bentoml.api(input_spec=takes.Embed)
     async def embed(self, /, **_: Any) -> Any:
-        """Unit-length embeddings of one or more images."""
-        return await answer(EmbedBody.read(service.context.request), _embed)
+        return await routes.embed.answer(service.context.request)
 
-    @bentoml.api(input_spec=SearchBody)
+    @bentoml.api(input_spec=takes.Search)
     async def search(self, /, **_: Any) -> Any:
-        """The nearest neighbours of an image, a stored id or a vector."""
-        return await answer(SearchBody.read(service.context.request), _search)
+        return await routes.search.answer(service.context.request)
 
-    @bentoml.api(input_spec=AssignBody)
+    @bentoml.api(input_spec=takes.Assign)
     async def assign(self, /, **_: Any) -> Any:
-        """The clusters that fit an image best."""
-        return await answer(AssignBody.read(service.context.request), _assign)
+        return await routes.assign.answer(service.context.request)
+
+    @bentoml.api(input_spec=takes.Upsert)
+    async def upsert(self, /, **_: Any) -> Any:
+        return await routes.upsert.answer(service.context.request)
+
+    @bentoml.api(input_spec=takes.Delete)
+    async def delete(self, /, **_: Any) -> Any:
+        return await routes.delete.answer(service.context.request)
 
 
 service: Any = Lookalike  # the decorator has made a Service of the class
-service.add_asgi_middleware(Guard)
-
-
-def _embed(request: tuple[EmbedBody, Uploads]) -> Json:
-    embedder, (_, images) = state.embedder(), request
-    if not images:
-        raise LookalikeError("upload one or more files as images")
-    embeddings = embedder.embed(images).embeddings.tolist()
-    return {"model": embedder.model.name, "dim": embedder.model.dim, "embeddings": embeddings}
-
-
-def _search(request: tuple[SearchBody, Uploads]) -> Json:
-    body, images = request
-    return state.collection().search(*images, **body.model_dump(exclude={"image"}))
-
-
-def _assign(request: tuple[AssignBody, Uploads]) -> Json:
-    collection, (body, images) = state.collection(), request
-    if not images:
-        raise LookalikeError("upload a file as image")
-    return collection.assign(images[0], body.k)

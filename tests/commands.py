@@ -51,8 +51,8 @@ def wait_for(condition, process, seconds=120):
 
 
 @contextmanager
-def serving(home, **environment):
-    """A real `bentoml serve`. Yields a client, whose `log` is the file of the server's output."""
+def serving(home, *bento, cwd=ROOT, **environment):
+    """A real `bentoml serve`. Yields a client, with the server's `process` and `log`."""
     port, log = free_port(), home.with_suffix(".log")
     env = os.environ | {
         "LOOKALIKE_HOME": str(home),
@@ -61,22 +61,22 @@ def serving(home, **environment):
         **environment,
     }
     env.pop("BENTOML_DO_NOT_TRACK", None)
-    command = [Path(sys.executable).with_name("bentoml"), "serve", "--port", str(port)]
+    command = [Path(sys.executable).with_name("bentoml"), "serve", *bento, "--port", str(port)]
     with (
         log.open("w") as output,
-        subprocess.Popen(command, cwd=ROOT, env=env, stdout=output, stderr=output) as process,
+        subprocess.Popen(command, cwd=cwd, env=env, stdout=output, stderr=output) as process,
         httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=60, trust_env=False) as client,
     ):
 
         def ready():
             try:
-                return client.get("/readyz").is_success
+                return client.get("/livez").is_success
             except httpx.TransportError:
                 return False
 
         try:
             wait_for(ready, process)
-            client.log = log
+            client.log, client.process = log, process
             yield client
         finally:
             process.terminate()

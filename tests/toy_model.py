@@ -1,18 +1,21 @@
 """A model that is one matrix product, so that NumPy can say what it must return."""
 
+import io
 from datetime import UTC, datetime
+from functools import cache
 
 import numpy as np
 import onnx
 from PIL import Image
 
-from embed.decode import Preprocessing
+from embed.decode import Preprocessing, Upload
 from embed.home import folder_of
 from embed.model import Model
 
 SIZE, DIM = 8, 12
 
 
+@cache
 def _matrices(seed):
     rng = np.random.default_rng(seed)
     prototypes = rng.normal(size=(DIM, 7))
@@ -54,8 +57,7 @@ def write_toy_model(name="toy", seed=0, prototypes=True):
 def write_noise(path, seed):
     """An image of the model's own size, which therefore reaches it unchanged."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    pixels = np.random.default_rng(seed).integers(256, size=(SIZE, SIZE, 3), dtype=np.uint8)
-    Image.fromarray(pixels).save(path, "PNG")
+    Image.fromarray(_noise(seed)).save(path, "PNG")
     return path
 
 
@@ -67,3 +69,17 @@ def expected_embedding(path, seed=0):
 
 def expected_scores(path, seed=0):
     return expected_embedding(path, seed) @ _matrices(seed)[1]
+
+
+def noise(seed):
+    """The same image as `write_noise` makes, as an upload."""
+    Image.fromarray(_noise(seed)).save(file := io.BytesIO(), "PNG")
+    return Upload(f"{seed}.png", file)
+
+
+def noise_embedding(seed, model_seed=0):
+    return expected_embedding(noise(seed).file, model_seed)
+
+
+def _noise(seed):
+    return np.random.default_rng(seed).integers(256, size=(SIZE, SIZE, 3), dtype=np.uint8)

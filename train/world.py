@@ -37,7 +37,7 @@ class World:
     def has_bf16(self) -> bool:
         """Whether the device computes in bfloat16 itself. Emulating it is slower than float32."""
         if self.device.type == "cuda":
-            return torch.cuda.is_bf16_supported(including_emulation=False)
+            return bool(torch.cuda.is_bf16_supported(including_emulation=False))
         return bool(torch.cpu._is_avx512_bf16_supported())
 
     def my_rows(self, total: int) -> slice:

@@ -17,7 +17,7 @@ def test_embeddings_follow_the_equation_in_any_batch(tmp_path):
     together = embedder.embed(paths)
     np.testing.assert_allclose(together.embeddings, [*map(expected_embedding, paths)], atol=1e-5)
     np.testing.assert_allclose(together.scores, [*map(expected_scores, paths)], atol=1e-5)
-    streamed = np.concatenate([outputs.embeddings for _, outputs in embedder.stream(paths)])
+    streamed = np.concatenate([batch.outputs.embeddings for batch in embedder.stream(paths)])
     np.testing.assert_allclose(streamed, together.embeddings, atol=1e-6)
     np.testing.assert_allclose(embedder.embed(paths[-1:]).embeddings, streamed[-1:], atol=1e-6)
 

@@ -72,3 +72,31 @@ def test_mistakes_get_one_line(arguments, cause, tmp_path, home, monkeypatch, ca
     assert cause in error
     assert error.count("\n") == 1
     assert not (home / "collections").exists()
+
+
+def test_changing_and_reviewing_a_collection(tmp_path, monkeypatch, capsys):
+    def run(*arguments):
+        status, output, notes = call(main, capsys, *arguments)
+        assert status == 0, notes
+        return output
+
+    write_toy_model()
+    monkeypatch.chdir(tmp_path)
+    paths = [write_noise(tmp_path / f"in/{n}.png", n) for n in range(4)]
+    (tmp_path / "m.csv").write_text("file,year\n1.png,2020\n2.png,2024\n9.png,1\n")
+    assert "1 rows name no image, such as '9.png'" in run("add", "in", "--metadata", "m.csv")
+    run("upsert", "123", paths[1], "--metadata", '{"year": 2030}')
+    found = run("search", "--id", "in/1.png", "--filter", '{"year": {"$gt": 2020}}')
+    assert [line.split()[1] for line in found.splitlines()] == ["123", "in/2.png"]
+    vector = json.dumps(expected_embedding(paths[3]).tolist())
+    assert run("search", "--vector", vector, "--min-score", 0.99).split() == ["1.0000", "in/3.png"]
+    assert run("duplicates").startswith("in/1.png  123\n")
+    assert len(run("outliers", "--limit", 2).splitlines()) == 2
+    assert run("remove", "123", "unknown") == "1 of 2 removed\n"
+    paths[0].unlink()
+    assert "1 removed" in run("add", "in", "--prune")
+    write_toy_model("newer", seed=1)
+    assert "newer" in run("migrate")
+    assert "toy" in run("migrate", "--rollback")
+    assert "for 2 images" in run("metadata", "m.csv")
+    assert run("export", "--out", "all.parquet").startswith("3 embeddings")

@@ -1,6 +1,6 @@
 import os
 import shutil
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 
 import numpy as np
 import pytest
@@ -20,9 +20,7 @@ def folder(tmp_path):
 @pytest.fixture
 def opener():
     with ExitStack() as stack:
-        yield lambda model=None: stack.enter_context(
-            closing(Collection.for_writing("default", model))
-        )
+        yield lambda model=None: stack.enter_context(Collection.create("default", model))
 
 
 @pytest.fixture
@@ -150,7 +148,7 @@ def test_a_name_that_is_not_utf_8(collection, folder):
 def test_a_collection_keeps_to_its_model(collection, home, opener):
     write_toy_model("newer", seed=1)
     assert opener().model.name == "toy"
-    with pytest.raises(LookalikeError, match="cannot mix"):
+    with pytest.raises(LookalikeError, match="migrate --model newer"):
         opener("newer")
     (home / "models/toy").rename(home / "models/renamed")
     write_toy_model("toy", seed=2)

@@ -9,24 +9,7 @@ import psutil
 import pytest
 
 from tests.commands import serving, succeed
-from tests.toy_model import DIM, expected_embedding, write_noise, write_toy_model
-
-
-@pytest.fixture(scope="module")
-def photos(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("serve") / "photos"
-    return [write_noise(folder / f"{seed}.png", seed) for seed in range(30)]
-
-
-@pytest.fixture(scope="module")
-def client(photos):
-    home = photos[0].parents[1] / "home"
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("LOOKALIKE_HOME", str(home))
-        write_toy_model()
-        succeed("index", "add", photos[0].parent)
-    with serving(home) as client:
-        yield client
+from tests.toy_model import DIM, expected_embedding, noise, write_toy_model
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -38,6 +21,11 @@ def test_bentomls_own_client(client, photos):
             bento.search(id="photos/4.png", k=3)["results"][1]["id"] == by_image["results"][1]["id"]
         )
         assert len(bento.assign(image=photos[4], k=2)["clusters"]) == 2
+        assert bento.upsert(id="123", image=photos[0], metadata={"n": 1}) == {"id": "123"}
+        assert [r["id"] for r in bento.search(image=photos[4], filter={"n": 1})["results"]] == [
+            "123"
+        ]
+        assert bento.delete(ids=["123"]) == {"deleted": 1}
     assert (embedded["model"], embedded["dim"]) == ("toy", DIM)
     np.testing.assert_allclose(
         embedded["embeddings"], [*map(expected_embedding, photos[:3])], atol=1e-5
@@ -88,13 +76,42 @@ MALFORMED = {"content": b"junk", "headers": {"content-type": "multipart/form-dat
         ("POST /search", {"content": b" " * 2**21}, 413, "1 MiB"),
         ("POST /search", {"content": b'{"vector": [NaN]}'}, 400, "finite"),
         ("POST /search", {"json": {"vector": [1, 2]}}, 400, f"{DIM} numbers"),
-        ("POST /search", {"json": {"id": "photos/1.png", "k": 10**30}}, 400, "k must"),
+        (
+            "POST /search",
+            {"json": {"id": "photos/1.png", "k": 10**30}},
+            400,
+            "k: Input should be less than or equal to 10000",
+        ),
         ("POST /search", {"json": {"id": "photos/1.png", "kk": 1}}, 400, "kk"),
         ("POST /search", {"files": {"id": (None, "123")}}, 404, "'123'"),
         ("POST /search", {"files": [("image", b"x")] * 2}, 400, "one image"),
+        ("POST /embed", {"files": {"images": noise(0).file.getvalue()[:99]}}, 400, "truncated"),
+        ("POST /embed", {"files": {"images": b"P6 99999 99999 255 "}}, 400, "over the limit"),
+        (
+            "POST /embed",
+            {"headers": {"content-type": "application/vnd.bentoml+pickle"}},
+            400,
+            "JSON",
+        ),
+        ("POST /search", {"files": {"filter": (None, "{")}}, 400, "filter must be JSON"),
+        ("POST /search", {"json": {"id": "a", "filter": {"a": {"$x": 1}}}}, 400, "no operator"),
+        ("POST /upsert", {"json": {"id": "a"}}, 400, "an image, metadata or both"),
+        ("POST /upsert", {"json": {"id": "../x", "metadata": {}}}, 404, "'../x'"),
+        ("POST /upsert", {"json": {"id": "a", "metadata": {"a": "x" * 70_000}}}, 400, "64 KiB"),
+        ("POST /delete", {"json": {"ids": "a"}}, 400, "list"),
+        ("POST /delete", {"content": b'{"ids": [' + b"1," * 10**6 + b"1]}"}, 413, "values"),
+        ("POST /metadata", {"files": {"csv": b"a,b\n1,2"}}, 400, "no cell names"),
+        ("POST /migrate", {"json": {"model": "../toy"}}, 400, "cannot name a model"),
+        ("POST /v1/embeddings", {"json": {"input": "http://127.0.0.1/a"}}, 400, "never opened"),
+        ("POST /v1/embeddings", {"json": {"input": "data:;base64,é"}}, 400, "base64"),
+        ("GET /image?id=/etc/passwd", {}, 404, "no image has"),
+        ("GET /thumbnail?id=a&id=b", {}, 400, "twice"),
+        ("GET /duplicates?against=../default", {}, 400, "cannot name a collection"),
+        ("GET /embed", {}, 405, "POST"),
+        ("GET /nothing", {}, 404, "no such route"),
         ("GET /cluster", {}, 400, "id"),
         ("GET /cluster?id=99", {}, 404, "cluster 99"),
-        (f"GET /cluster?id={10**30}", {}, 400, "id must"),
+        (f"GET /cluster?id={10**30}", {}, 400, "id: Input"),
         ("GET /clusters?limit=-1", {}, 400, "limit"),
         ("GET /info", {"headers": {"host": "example.test"}}, 403, "this machine"),
         ("GET /info", {"headers": {"origin": "http://example.test"}}, 403, "this machine"),
@@ -119,13 +136,16 @@ def test_it_listens_on_loopback_and_reports_to_nobody(client):
     assert client.base_url.port in {address.port for address in listening}
     assert {address.ip for address in listening} == {"127.0.0.1"}
     assert "Tracking Payload" not in client.log.read_text()
-    assert "http" not in client.get("/").text
+    assert client.get("/").headers["content-security-policy"].startswith("default-src 'none'")
 
 
 def test_with_a_key_from_an_empty_home_to_a_collection(home, photos):
     image = {"images": photos[0].read_bytes()}
     with serving(home, LOOKALIKE_API_KEY="sesame") as client:
         assert client.get("/info", headers={"authorization": "Bearer x"}).status_code == 401
+        for path in ("/", "/metrics", "/docs.json", "/schema.json", "/thumbnail?id=a"):
+            assert client.get(path).status_code == 401
+        assert client.get("/readyz").status_code == 503
         client.headers["authorization"] = "Bearer sesame"
         for response in (client.post("/embed", files=image), client.get("/clusters")):
             assert response.status_code == 503
@@ -134,6 +154,7 @@ def test_with_a_key_from_an_empty_home_to_a_collection(home, photos):
 
         write_toy_model()
         assert client.post("/embed", files=image).json()["model"] == "toy"
+        assert client.get("/readyz").status_code == 200
         assert "python -m index add" in client.get("/clusters").json()["error"]
 
         succeed("index", "add", photos[0].parent)

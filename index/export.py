@@ -1,0 +1,76 @@
+"""Embeddings out to a NumPy or Parquet file, a part at a time."""
+
+import zipfile
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from tempfile import TemporaryFile
+from typing import NamedTuple
+
+import numpy as np
+
+from embed.atomic import atomically
+from embed.errors import LookalikeError
+from embed.session import Vectors
+from index import vectors
+from index.store import Space, Store
+
+
+class Part(NamedTuple):
+    ids: list[str]
+    embeddings: Vectors
+    metadata: list[str] | None = None  # as JSON
+
+
+def check_export(file: Path) -> None:
+    if file.suffix not in (".npz", ".parquet") or file.is_dir():
+        raise LookalikeError(f"embeddings go to an .npz or a .parquet file, not to {file}")
+
+
+def stored_parts(store: Store, space: Space) -> Iterator[Part]:
+    for rows, embeddings in vectors.after(store, space):
+        query = "SELECT id, metadata FROM images WHERE row BETWEEN ? AND ? ORDER BY row"
+        found = store.db.execute(query, rows[[0, -1]].tolist())
+        ids, metadata = map(list, zip(*found, strict=True))
+        yield Part(ids, embeddings, metadata)
+
+
+def write_export(file: Path, parts: Iterable[Part], dim: int) -> int:
+    """Returns the number of embeddings."""
+    check_export(file)
+    with atomically(file) as draft:
+        return (_write_npz if file.suffix == ".npz" else _write_parquet)(draft, parts, dim)
+
+
+def _write_npz(file: Path, parts: Iterable[Part], dim: int) -> int:
+    ids: list[str] = []
+    # An array's length comes before its numbers, so they wait in a file until it is known.
+    with TemporaryFile(dir=file.parent) as numbers, zipfile.ZipFile(file, "w") as archive:
+        for part in parts:
+            ids += part.ids
+            numbers.write(part.embeddings.astype("<f4").data)
+        with archive.open("ids.npy", "w", force_zip64=True) as member:
+            np.save(member, np.array(ids, str))
+        with archive.open("embeddings.npy", "w", force_zip64=True) as member:
+            header = {"descr": "<f4", "fortran_order": False, "shape": (len(ids), dim)}
+            np.lib.format.write_array_header_1_0(member, header)
+            numbers.seek(0)
+            while chunk := numbers.read(2**22):
+                member.write(chunk)
+    return len(ids)
+
+
+def _write_parquet(file: Path, parts: Iterable[Part], dim: int) -> int:
+    import pyarrow as arrow
+    from pyarrow import parquet
+
+    vector = arrow.list_(arrow.float32(), dim)
+    schema = arrow.schema({"id": arrow.string(), "embedding": vector, "metadata": arrow.string()})
+    count = 0
+    with parquet.ParquetWriter(file, schema, use_dictionary=False) as writer:
+        for ids, embeddings, metadata in parts:
+            column = arrow.FixedSizeListArray.from_arrays(embeddings.ravel(), dim)
+            writer.write_table(
+                arrow.table([ids, column, metadata or ["{}"] * len(ids)], schema=schema)
+            )
+            count += len(ids)
+    return count

@@ -1,0 +1,130 @@
+"""Filters in MongoDB's style, parsed into tests of single fields that SQLite can answer."""
+
+import json
+from typing import Literal, NamedTuple
+
+from embed.errors import LookalikeError
+from index.metadata import CLUSTER, Value, to_value
+from index.store import Space
+
+MOST_DEPTH = 16
+MOST_TESTS = 256
+MOST_VALUES = 10_000
+
+_COMPARISONS = {"$gt": ">", "$gte": ">=", "$lt": "<", "$lte": "<="}
+_OPERATORS = "$eq, $ne, $gt, $gte, $lt, $lte, $in, $nin, $exists and $not"
+
+
+class Test(NamedTuple):
+    """Passed by a row if one of its values for `key` meets the SQL `condition`."""
+
+    key: str
+    condition: str
+    values: tuple[Value, ...]
+
+    def query(self, space: Space, after: int) -> tuple[str, tuple[Value, ...]]:
+        """SQL for the rows after `after` that pass, as one text with commas between them."""
+        # A plus keeps SQLite off an index: all rows are found by value, and the newest by row.
+        row, value = ("row", "+") if after else ("+row", "")
+        if self.key == CLUSTER:
+            table, condition = f"members{space.side}", self.condition.format(value + "cluster")
+            values = self.values
+        else:
+            table, condition = "fields", f"{value}key = ? AND {self.condition.format('value')}"
+            values = self.key, *self.values
+        query = f"SELECT group_concat(row) FROM {table} WHERE {row} > ? AND {condition}"
+        return query, (after, *values)
+
+
+class Group(NamedTuple):
+    passes_if: Literal["all", "any", "none"]
+    parts: list["Filter"]
+
+
+Filter = Test | Group
+
+
+def parse_filter(conditions: object) -> Filter:
+    parsed = _document(conditions, 0)
+    tests = _tests(parsed)
+    if len(tests) > MOST_TESTS or sum(len(test.values) for test in tests) > MOST_VALUES:
+        raise LookalikeError(
+            f"a filter is limited to {MOST_TESTS} conditions and {MOST_VALUES:,} values"
+        )
+    return parsed
+
+
+def _document(conditions: object, depth: int) -> Group:
+    _check_depth(depth)
+    if not isinstance(conditions, dict):
+        raise LookalikeError('a filter must be a JSON object, such as {"site": "A"}')
+    parts: list[Filter] = []
+    for key, wanted in conditions.items():
+        if key in ("$and", "$or", "$nor"):
+            inner: list[Filter] = [_document(each, depth + 1) for each in _list(key, wanted)]
+            parts.append(
+                Group("all" if key == "$and" else "any" if key == "$or" else "none", inner)
+            )
+        elif key == "$not":
+            parts.append(Group("none", [_document(wanted, depth + 1)]))
+        elif str(key).startswith("$"):
+            raise LookalikeError(f"a filter has no {key!r:.100}: use $and, $or, $nor or $not")
+        else:
+            parts.append(_field(str(to_value(key)), wanted, depth))
+    return Group("all", parts)
+
+
+def _field(key: str, wanted: object, depth: int) -> Filter:
+    _check_depth(depth)
+    if not (isinstance(wanted, dict) and wanted):
+        return _among(key, [wanted])
+    return Group("all", [_operation(key, *pair, depth) for pair in wanted.items()])
+
+
+def _operation(key: str, operator: str, operand: object, depth: int) -> Filter:
+    if operator in ("$eq", "$ne", "$in", "$nin"):
+        test = _among(key, _list(operator, operand) if operator.endswith("in") else [operand])
+        return Group("none", [test]) if operator.startswith("$n") else test
+    if operator in _COMPARISONS:
+        value = to_value(operand)
+        if isinstance(value, bytes):
+            raise LookalikeError(f"{operator} in a filter takes a number or text")
+        # SQLite sorts numbers before text, and text before blobs.
+        kind = "{0} >= '' AND {0} < x''" if isinstance(value, str) else "{0} < ''"
+        return Test(key, f"{{0}} {_COMPARISONS[operator]} ? AND {kind}", (value,))
+    if operator == "$exists":
+        if not isinstance(operand, bool):
+            raise LookalikeError("$exists in a filter takes true or false")
+        return Group("any" if operand else "none", [Test(key, "1", ())])
+    if operator == "$not":
+        return Group("none", [_field(key, operand, depth + 1)])
+    raise LookalikeError(
+        f"a filter has no operator {operator!r:.100}, only {_OPERATORS}; "
+        f"a nested field is written {json.dumps(f'{key}.{operator}'):.100}"
+    )
+
+
+def _among(key: str, items: list[object]) -> Test:
+    if any(isinstance(item, list | dict) for item in items):
+        raise LookalikeError(
+            f"the filter on {key!r:.100} takes single values: for several, use $in"
+        )
+    return Test(key, f"{{0}} IN ({','.join('?' * len(items))})", tuple(map(to_value, items)))
+
+
+def _list(operator: str, operand: object) -> list[object]:
+    if not isinstance(operand, list | tuple):
+        raise LookalikeError(f"{operator} in a filter takes a list")
+    return list(operand)
+
+
+def _tests(part: Filter) -> list[Test]:
+    if isinstance(part, Test):
+        return [part]
+    # An empty group costs as much as a test.
+    return [test for inner in part.parts for test in _tests(inner)] or [Test("", "", ())]
+
+
+def _check_depth(depth: int) -> None:
+    if depth > MOST_DEPTH:
+        raise LookalikeError(f"a filter is limited to {MOST_DEPTH} levels of nesting")

@@ -1,0 +1,61 @@
+"""An image's metadata: what it may hold, and the fields by which filters find it."""
+
+import json
+import math
+import unicodedata
+from collections.abc import Iterator
+from typing import Any
+
+from embed.errors import LookalikeError
+
+Json = dict[str, Any]
+Value = str | int | float | bytes
+
+CLUSTER = "cluster"
+MOST_BYTES = 2**16
+MOST_DEPTH = 16
+
+
+def to_text(metadata: object) -> str:
+    """The JSON that is stored, or an error that says why there is none."""
+    if not isinstance(metadata, dict):
+        raise LookalikeError('metadata must be a JSON object, such as {"site": "A"}')
+    if CLUSTER in metadata:
+        raise LookalikeError(f"filters use the name {CLUSTER!r}: give that field another")
+    list(fields_of(metadata))
+    text = json.dumps(metadata, ensure_ascii=False, separators=(",", ":"))
+    if len(text.encode(errors="replace")) > MOST_BYTES:
+        raise LookalikeError(f"metadata is limited to {MOST_BYTES // 1024} KiB for an image")
+    return text
+
+
+def fields_of(item: object, path: str = "", depth: int = 0) -> Iterator[tuple[str, Value]]:
+    """Nested objects give dotted keys, and a list gives a field for each of its items."""
+    if depth > MOST_DEPTH:
+        raise LookalikeError(f"metadata is limited to {MOST_DEPTH} levels of nesting")
+    if isinstance(item, dict):
+        for key, inner in item.items():
+            if not isinstance(key, str):
+                raise LookalikeError(f"metadata keys must be text, not {key!r}")
+            yield from fields_of(inner, f"{path}.{key}" if depth else key, depth + 1)
+    elif isinstance(item, list | tuple):
+        for inner in item:
+            yield from fields_of(inner, path, depth + 1)
+    else:
+        yield str(to_value(path)), to_value(item)
+
+
+def to_value(item: object) -> Value:
+    """SQLite keeps numbers, text and blobs apart, so 1, "1" and true never match each other."""
+    match item:
+        case None | bool():
+            return json.dumps(item).encode()
+        case str():
+            return unicodedata.normalize("NFC", item)
+        case int() if abs(item) < 2**63:
+            return item
+        case float() if math.isfinite(item):
+            return item
+    raise LookalikeError(
+        f"{item!r:.100} is not text, true, false, null or a finite number of at most 64 bits"
+    )

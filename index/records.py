@@ -1,0 +1,110 @@
+"""What a collection knows of each image, whatever the model. For use inside a transaction."""
+
+import io
+import json
+import os
+import shutil
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import IO, NamedTuple
+
+from embed.decode import Source, Upload
+from embed.errors import LookalikeError, NotFoundError
+from index.metadata import Json, fields_of, to_text
+from index.store import Store
+
+MOST_ID_CHARACTERS = 4096
+
+
+class File(NamedTuple):
+    """Where an image is, and what its file was like when it was embedded."""
+
+    path: bytes | None  # as the file system spells it, which need not be UTF-8; None if uploaded
+    size: int
+    modified: int
+    digest: bytes
+
+
+def check_id(image_id: str) -> None:
+    if not (isinstance(image_id, str) and 0 < len(image_id) <= MOST_ID_CHARACTERS):
+        raise LookalikeError(f"an id must be text of 1 to {MOST_ID_CHARACTERS:,} characters")
+
+
+def put(store: Store, image_id: str, file: File, sketch: bytes, metadata: Json | None) -> int:
+    """Give the image a new row. Without `metadata`, it keeps what its id had."""
+    query = "DELETE FROM images WHERE id = ? RETURNING metadata"
+    [[old]] = store.db.execute(query, (image_id,)).fetchall() or [["{}"]]
+    query = "INSERT INTO images VALUES (NULL, ?, '{}', ?, ?, ?, ?)"
+    row = store.db.execute(query, (image_id, *file)).lastrowid
+    assert row is not None
+    store.db.execute("INSERT INTO sketches VALUES (?, ?)", (row, sketch))
+    if metadata := json.loads(old) if metadata is None else metadata:
+        _write_metadata(store, row, metadata)
+    return row
+
+
+def keep_original(store: Store, row: int, original: IO[bytes], size: int) -> None:
+    store.db.execute("INSERT INTO uploads VALUES (?, zeroblob(?))", (row, size))
+    original.seek(0)
+    with store.db.blobopen("uploads", "original", row) as blob:
+        shutil.copyfileobj(original, blob)
+
+
+def relabel(store: Store, changes: Iterable[tuple[int, Json]]) -> None:
+    """Replace the metadata of rows that readers may have seen."""
+    for row, metadata in changes:
+        store.db.execute("DELETE FROM fields WHERE row = ?", (row,))
+        _write_metadata(store, row, metadata)
+    store.note_relabelling()
+
+
+def relocate(store: Store, image_id: str, file: File) -> None:
+    query = "UPDATE images SET path = ?, size = ?, modified = ? WHERE id = ? AND digest = ?"
+    store.db.execute(query, (*file[:3], image_id, file.digest))
+
+
+def delete(store: Store, ids: Iterable[str]) -> int:
+    return store.db.executemany("DELETE FROM images WHERE id = ?", zip(ids)).rowcount
+
+
+def row_of(store: Store, image_id: str) -> int:
+    check_id(image_id)
+    row: int | None = store.one("SELECT row FROM images WHERE id = ?", image_id)
+    if row is None:
+        raise NotFoundError(f"no image has the id {image_id!r}")
+    return row
+
+
+def file_of(store: Store, image_id: str) -> File | None:
+    query = "SELECT path, size, modified, digest FROM images WHERE id = ?"
+    found = store.db.execute(query, (image_id,)).fetchone()
+    return File(*found) if found else None
+
+
+def files_in(store: Store, folder: Path) -> Iterable[tuple[str, bytes]]:
+    """The ids and paths of the images that were added from under `folder`."""
+    prefix = os.fsencode(folder).rstrip(b"/") + b"/"
+    query = "SELECT id, path FROM images WHERE substr(path, 1, ?) = ?"
+    return store.db.execute(query, (len(prefix), prefix))
+
+
+def original(store: Store, row: int) -> Source:
+    query = "SELECT id, path, original FROM images LEFT JOIN uploads USING (row) WHERE row = ?"
+    image_id, path, content = store.db.execute(query, (row,)).fetchone()
+    return Path(os.fsdecode(path)) if path else Upload(image_id, io.BytesIO(content))
+
+
+def results(store: Store, rows: Sequence[int], scores: Sequence[float]) -> list[Json]:
+    query = "SELECT id, metadata FROM images WHERE row = ?"
+    found = [store.db.execute(query, (row,)).fetchone() for row in rows]
+    all_metadata = json.loads(f"[{','.join(text for _, text in found)}]")
+    return [
+        {"id": image_id, "score": score, "metadata": metadata}
+        for (image_id, _), score, metadata in zip(found, scores, all_metadata, strict=True)
+    ]
+
+
+def _write_metadata(store: Store, row: int, metadata: Json) -> None:
+    store.db.execute("UPDATE images SET metadata = ? WHERE row = ?", (to_text(metadata), row))
+    fields = ((row, *field) for field in fields_of(metadata))
+    store.db.executemany("INSERT OR IGNORE INTO fields VALUES (?, ?, ?)", fields)

@@ -1,0 +1,106 @@
+"""Keeping a process's neighbours and filters up to date with the store."""
+
+from collections import OrderedDict
+from functools import reduce
+
+import numpy as np
+
+from embed.session import Vectors
+from index import vectors
+from index.codes import Mask
+from index.filters import Filter, Test
+from index.neighbours import Neighbours
+from index.snapshot import DamagedError, Snapshot
+from index.store import Space, Store, Version
+
+_REMEMBERED_TESTS = 32
+
+
+class Searcher:
+    """For use inside the store's transactions, whose lock keeps additions and searches apart."""
+
+    neighbours: Neighbours
+
+    def __init__(self, store: Store) -> None:
+        self._damaged: str | None = None  # a snapshot that has been found wanting
+        self._store = store
+        self._version: Version | None = None
+        self._last_row = self._last_removal = 0
+        self._masks: OrderedDict[Test, Mask] = OrderedDict()
+
+    def nearest(
+        self, version: Version, query: Vectors, k: int, wanted: Filter | None
+    ) -> tuple[list[int], list[float]]:
+        self.catch_up(version)
+        space = version.live
+        passing = wanted and self._passing(wanted, space)
+        rows, scores = self.neighbours.nearest(query, k, passing)
+        if space.snapshot not in (None, self._damaged):
+            # The mapped vectors are only a copy, so the store has the last word on each result.
+            true_scores = vectors.of_rows(self._store, space, rows.tolist()) @ query
+            if not (abs(true_scores - scores) < 1e-4).all():
+                self._damaged, self._version = space.snapshot, None
+                return self.nearest(version, query, k, wanted)
+        return rows.tolist(), scores.clip(-1, 1).tolist()
+
+    @property
+    def needs_repair(self) -> bool:
+        version = self._version
+        return bool(self._damaged and version and version.live.snapshot == self._damaged)
+
+    def catch_up(self, version: Version) -> None:
+        seen, space = self._version, version.live
+        if version == seen:
+            return
+        self._version = None  # after a failure half-way, start again
+        if not seen or seen.live[:-1] != space[:-1] or self._is_mostly_removed(space):
+            self._start_over(version)
+        elif seen.relabellings != version.relabellings:
+            self._masks.clear()
+        if version.last_removal > self._last_removal:
+            query = "SELECT group_concat(row) FROM removals WHERE sequence > ?"
+            self.neighbours.remove(vectors.to_rows(self._store.one(query, self._last_removal)))
+        for rows, embeddings in vectors.after(self._store, space, self._last_row):
+            self.neighbours.add(rows, embeddings)
+        self._last_row, self._last_removal = version.last_row, version.last_removal
+        self._version = version
+
+    def _is_mostly_removed(self, space: Space) -> bool:
+        """A snapshot is rebuilt long before that."""
+        return not space.snapshot and 2 * self.neighbours.removed > len(self.neighbours.rows)
+
+    def _start_over(self, version: Version) -> None:
+        space, start = version.live, None
+        if space.snapshot not in (None, self._damaged):
+            try:
+                start = Snapshot.load(self._store, space)
+            except DamagedError:
+                self._damaged = space.snapshot
+        self.neighbours = Neighbours(space.dim, start)
+        self._last_row = start.last_row if start else 0
+        self._last_removal = start.last_removal if start else version.last_removal
+        self._masks.clear()
+
+    def _passing(self, wanted: Filter, space: Space) -> Mask:
+        if isinstance(wanted, Test):
+            return self._mask_of(wanted, space)
+        masks = (self._passing(part, space) for part in wanted.parts)
+        nothing = np.zeros(len(self.neighbours.rows), bool)
+        if wanted.passes_if == "all":
+            return reduce(np.logical_and, masks) if wanted.parts else ~nothing
+        some = reduce(np.logical_or, masks, nothing)
+        return some if wanted.passes_if == "any" else ~some
+
+    def _mask_of(self, test: Test, space: Space) -> Mask:
+        """A remembered mask only has to learn of the rows that have come since."""
+        rows = self.neighbours.rows
+        mask = self._masks.pop(test, np.zeros(0, bool))
+        if len(mask) < len(rows):
+            query, values = test.query(space, after=int(rows[len(mask) - 1]) if len(mask) else 0)
+            passed = np.sort(vectors.to_rows(self._store.one(query, *values)))
+            mask = np.pad(mask, (0, len(rows) - len(mask)))
+            mask[self.neighbours.places_of(passed)] = True
+        self._masks[test] = mask
+        if len(self._masks) > _REMEMBERED_TESTS:
+            self._masks.popitem(last=False)
+        return mask

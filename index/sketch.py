@@ -1,0 +1,38 @@
+"""An image's coarsest shapes and colours, which resizing and recompressing leave as they were.
+
+Embeddings are the wrong tool for finding copies: they put a blurred copy further from its original
+than the next tile of the same forest.
+"""
+
+from functools import cache
+
+import numpy as np
+
+from embed.decode import Pixels
+from embed.session import Vectors
+
+_LUMA_WAVES, _CHROMA_WAVES = 10, 3
+_TO_YCBCR = np.array([[0.299, 0.587, 0.114], [-0.169, -0.331, 0.5], [0.5, -0.419, -0.081]], "f4")
+
+# A sketch holds cosine-transform coefficients in grey levels, so distances are RMS differences.
+LENGTH = _LUMA_WAVES**2 + 2 * _CHROMA_WAVES**2
+SHAPES = slice(1, _LUMA_WAVES**2)
+DTYPE = np.dtype("<f2")
+
+
+def sketch(pixels: Pixels) -> bytes:
+    side = len(pixels)
+    waves = _waves(side)
+    down = (waves @ pixels.reshape(side, -1)).reshape(-1, side, 3)
+    luma, *chroma = (waves @ down @ _TO_YCBCR.T).transpose(2, 0, 1)
+    parts = [luma, *(plane[:_CHROMA_WAVES, :_CHROMA_WAVES] for plane in chroma)]
+    return np.concatenate(parts, axis=None).astype(DTYPE).tobytes()
+
+
+@cache
+def _waves(side: int) -> Vectors:
+    angles = np.pi * np.outer(np.arange(_LUMA_WAVES), np.arange(side) + 0.5) / side
+    waves: Vectors = (np.cos(angles) / side).astype(np.float32)
+    waves[1:] *= 2**0.5
+    waves[side:] = 0  # finer than the pixels
+    return waves

@@ -1,0 +1,174 @@
+"""A space's compressed index on disk, as of one version. It is a cache, and never changed."""
+
+import json
+import os
+import secrets
+import shutil
+import zlib
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import faiss
+import numpy as np
+
+from embed.atomic import atomically, discard_drafts
+from embed.errors import LookalikeError
+from embed.session import Vectors
+from index import vectors
+from index.codes import Codes, Effort, K
+from index.store import Space, Store, Version
+from index.vectors import Rows
+
+EXACT_UP_TO = 20_000  # images; about a millisecond
+
+_FACTS, _CODES, _ARRAYS, _VECTORS = "facts.json", "codes.faiss", "arrays.npz", "vectors.f32"
+
+
+class DamagedError(Exception):
+    """A snapshot's file is missing or is not what was written."""
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    rows: Rows
+    vectors: Vectors  # mapped, with as much room again for a process's own additions
+    codes: Codes
+    effort: Effort | None  # None if no effort reaches the recall
+    last_row: int
+    last_removal: int
+
+    @classmethod
+    def load(cls, store: Store, space: Space) -> Self:
+        """The vectors are too many to check here: `check_vectors` does that."""
+        folder, facts = _folder(store, space), facts_of(store, space)
+        for name in (_CODES, _ARRAYS):
+            _check(folder / name, facts)
+        try:
+            with np.load(folder / _ARRAYS) as arrays, (folder / _CODES).open("rb") as file:
+                lists = faiss.read_index(faiss.PyCallbackIOReader(file.read))
+                rows, codes = arrays["rows"], Codes(arrays["mean"], arrays["projection"], lists)
+            mapped = _map(folder / _VECTORS, 2 * len(rows), space.dim)
+        except (OSError, ValueError) as error:
+            raise DamagedError from error
+        effort = facts["effort"] and Effort(*facts["effort"])
+        return cls(rows, mapped, codes, effort, facts["last_row"], facts["last_removal"])
+
+
+def facts_of(store: Store, space: Space) -> dict[str, Any]:
+    """The folder's name ends in their checksum, so the store vouches for every file."""
+    folder = _folder(store, space)
+    try:
+        text = (folder / _FACTS).read_bytes()
+    except OSError as error:
+        raise DamagedError from error
+    if not folder.name.endswith(f"{zlib.crc32(text):08x}"):
+        raise DamagedError
+    facts: dict[str, Any] = json.loads(text)
+    return facts
+
+
+def describe(store: Store, space: Space) -> dict[str, Any]:
+    with suppress(DamagedError):
+        if space.snapshot and (facts := facts_of(store, space))["effort"]:
+            return {"index": facts["kind"], "recall": Effort(*facts["effort"]).recall}
+    return {"index": "exact", "recall": 1.0}
+
+
+def check_files(store: Store, space: Space) -> None:
+    for name in (_CODES, _ARRAYS, _VECTORS):
+        _check(_folder(store, space) / name, facts_of(store, space))
+
+
+def is_stale(store: Store, version: Version, space: Space) -> bool:
+    """Every reader loads the changes since, and the tuning no longer vouches for many."""
+    if space.snapshot is None:
+        return version.images > EXACT_UP_TO
+    try:
+        facts = facts_of(store, space)
+    except DamagedError:
+        return True
+    changes = version.last_row - facts["last_row"] + version.last_removal - facts["last_removal"]
+    return bool(changes > min(facts["images"] / 3, 50 * facts["images"] ** 0.5))
+
+
+def rebuild(store: Store, side: int) -> None:
+    """Only for one process at a time. Searches and writes go on meanwhile."""
+    root, name = store.folder / "index", None
+    discard_drafts(root)
+    with store.transaction() as version:
+        space = store.space(side)
+    if space is None:
+        return
+    if version.images > EXACT_UP_TO:
+        draft = root / secrets.token_hex(8)
+        with atomically(draft) as folder:
+            folder.mkdir()
+            checksum = _write(folder, store, space)
+        name = draft.rename(f"{draft}-{checksum:08x}").name
+    with store.transaction(write=True):
+        query = "UPDATE spaces SET snapshot = ? WHERE side = ? AND fingerprint = ?"
+        store.db.execute(query, (name, side, space.fingerprint))
+        in_use = {name for (name,) in store.db.execute("SELECT snapshot FROM spaces")}
+    for folder in root.glob("*"):
+        if folder.name not in in_use:
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+def _write(folder: Path, store: Store, space: Space) -> int:
+    parts, checksum = [], 0
+    with store.transaction() as version, (folder / _VECTORS).open("wb") as file:
+        for rows, chunk in vectors.after(store, space):
+            file.write(chunk.data)
+            parts.append(rows)
+            checksum = zlib.crc32(chunk.data, checksum)
+    if len(parts) == 0 or len(rows := np.concatenate(parts)) <= K:
+        raise LookalikeError("the collection was emptied meanwhile")
+    size = 4 * len(rows) * space.dim
+    os.truncate(folder / _VECTORS, 2 * size)  # a hole, which takes no disk
+
+    mapped = _map(folder / _VECTORS, len(rows), space.dim)
+    codes = Codes.build(mapped)
+    np.savez(folder / _ARRAYS, rows=rows, mean=codes.mean, projection=codes.projection)
+    with (folder / _CODES).open("wb") as file:
+        file.write(faiss.serialize_index(codes.lists).data)
+    sizes = {name: (folder / name).stat().st_size for name in (_CODES, _ARRAYS)}
+    facts = {name: [size, _checksum(folder / name, size)] for name, size in sizes.items()} | {
+        _VECTORS: [size, checksum],
+        "kind": str(codes),
+        "effort": codes.tune(mapped),
+        "images": len(rows),
+        # A migration's side lacks the newest rows.
+        "last_row": version.last_row if len(rows) == version.images else int(rows[-1]),
+        "last_removal": version.last_removal,
+    }
+    (folder / _FACTS).write_text(json.dumps(facts))
+    return zlib.crc32((folder / _FACTS).read_bytes())
+
+
+def _folder(store: Store, space: Space) -> Path:
+    return store.folder / "index" / str(space.snapshot)
+
+
+def _map(file: Path, count: int, dim: int) -> Vectors:
+    if file.stat().st_size < 4 * count * dim:
+        raise DamagedError
+    return np.asarray(np.memmap(file, np.float32, "c", shape=(count, dim)))
+
+
+def _check(file: Path, facts: dict[str, Any]) -> None:
+    size, expected = facts[file.name]
+    try:
+        if _checksum(file, size) != expected:
+            raise DamagedError
+    except OSError as error:
+        raise DamagedError from error
+
+
+def _checksum(path: Path, size: int) -> int:
+    checksum = 0
+    with path.open("rb") as file:
+        for start in range(0, size, 2**22):
+            checksum = zlib.crc32(file.read(min(2**22, size - start)), checksum)
+    return checksum

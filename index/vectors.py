@@ -1,0 +1,81 @@
+"""A space's embeddings in the store. For use inside a transaction."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from embed.errors import NotReadyError
+from embed.home import folder_of, home
+from embed.model import Model, all_models, load_model
+from embed.session import Outputs, Vectors
+from index.store import Space, Store
+
+Rows = NDArray[np.int64]
+
+
+def model_of(collection: str, name: str, fingerprint: str) -> Model:
+    """Found by its fingerprint: a name may since have been given to another model."""
+    if folder_of("model", name).exists() and load_model(name).fingerprint == fingerprint:
+        return load_model(name)
+    for model in all_models():
+        if model.fingerprint == fingerprint:
+            return model
+    raise NotReadyError(
+        f"the model {name!r} of the collection {collection!r} is no longer in {home()}: "
+        "put it back, or move to another with `python -m index migrate`"
+    )
+
+
+def put(store: Store, space: Space, rows: Sequence[int], outputs: Outputs) -> None:
+    """Store embeddings and their clusters. A row that has been deleted meanwhile is left out."""
+    query = f"INSERT INTO vectors{space.side} SELECT row, ? FROM images WHERE row = ?"
+    store.db.executemany(query, zip(map(to_blob, outputs.embeddings), rows, strict=True))
+    put_members(store, space, rows, cluster_scores(store, space, outputs))
+
+
+def put_members(store: Store, space: Space, rows: Sequence[int], scores: Vectors) -> None:
+    if scores.size:
+        members = zip(scores.argmax(1).tolist(), scores.max(1).tolist(), rows, strict=True)
+        query = f"REPLACE INTO members{space.side} SELECT row, ?, ? FROM images WHERE row = ?"
+        store.db.executemany(query, members)
+
+
+def cluster_scores(store: Store, space: Space, outputs: Outputs) -> Vectors:
+    """Image × cluster cosines; no columns before the first centroids are fitted."""
+    if outputs.scores is not None:
+        return outputs.scores
+    found = store.db.execute(f"SELECT vector FROM centroids{space.side} ORDER BY id")
+    return outputs.embeddings @ from_blobs([blob for (blob,) in found], space.dim).T
+
+
+def of_rows(store: Store, space: Space, rows: Sequence[int]) -> Vectors:
+    query = f"SELECT vector FROM vectors{space.side} WHERE row = ?"
+    return from_blobs([store.one(query, row) for row in rows], space.dim)
+
+
+def sample(store: Store, space: Space, most: int) -> tuple[Rows, Vectors]:
+    query = f"SELECT group_concat(row) FROM vectors{space.side}"
+    rows = np.sort(np.random.default_rng(0).permutation(to_rows(store.one(query)))[:most])
+    return rows, of_rows(store, space, rows.tolist())
+
+
+def after(store: Store, space: Space, row: int = 0) -> Iterator[tuple[Rows, Vectors]]:
+    query = f"SELECT row, vector FROM vectors{space.side} WHERE row > ? ORDER BY row"
+    cursor = store.db.execute(query, (row,))
+    while chunk := cursor.fetchmany(4096):
+        rows, blobs = zip(*chunk, strict=True)
+        yield np.array(rows), from_blobs(blobs, space.dim)
+
+
+def to_rows(joined: str | None) -> Rows:
+    """From SQLite's `group_concat`, which is many times faster than a tuple for each row."""
+    return np.fromstring(joined or "", np.int64, sep=",")
+
+
+def to_blob(vector: Vectors) -> bytes:
+    return vector.astype("<f4").tobytes()
+
+
+def from_blobs(blobs: Sequence[bytes], dim: int) -> Vectors:
+    return np.frombuffer(b"".join(blobs), "<f4").reshape(-1, dim)

@@ -1,0 +1,31 @@
+"""The page: three files that are sent as one, since with a key set no second request would pass."""
+
+import base64
+import hashlib
+from functools import cache
+from pathlib import Path
+
+from starlette.responses import HTMLResponse, Response
+
+
+def response(status: int = 200) -> Response:
+    html, policy = _assembled()
+    return HTMLResponse(html, status, {"Content-Security-Policy": policy})
+
+
+@cache
+def _assembled() -> tuple[str, str]:
+    html, style, script = (
+        Path(__file__).with_suffix(suffix).read_text("utf-8") for suffix in (".html", ".css", ".js")
+    )
+    html = html.replace("<style></style>", f"<style>{style}</style>")
+    html = html.replace("<script></script>", f'<script type="module">{script}</script>')
+    policy = (
+        f"default-src 'none'; style-src {_hash(style)}; script-src {_hash(script)}; "
+        "img-src blob: data:; connect-src 'self'; frame-ancestors 'none'; form-action 'none'"
+    )
+    return html, policy
+
+
+def _hash(text: str) -> str:
+    return f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"

@@ -1,0 +1,130 @@
+"""Random changes and searches, against a plain dictionary."""
+
+import random
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from embed.errors import LookalikeError, NotFoundError
+from index.collection import Collection
+from tests.toy_model import noise, noise_embedding, write_noise, write_toy_model
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_collection_behaves_as_a_dictionary_with_exact_search(seed, compress_early):
+    rng, truth, model = random.Random(seed), {}, 0
+    for number in (1, 0):
+        write_toy_model(f"toy{number}", number, prototypes=seed != 0)
+    handles, kinds, found, wanted = [Collection.create(), Collection()], set(), 0, 0
+    for step in range(700):
+        collection, image_id = rng.choice(handles), str(rng.randrange(250))
+        action = rng.choices(
+            ["put", "label", "delete", "reopen", "move", "find"], [50, 5, 9, 2, 1, 25]
+        )
+        match action[0]:
+            case "put":
+                metadata = rng.choice([None, {"n": rng.randrange(10)}])
+                collection.upsert(image_id, noise(step), metadata)
+                truth[image_id] = step, metadata or truth.get(image_id, (0, {}))[1]
+            case "label" if image_id in truth:
+                truth[image_id] = truth[image_id][0], {"n": rng.randrange(10)}
+                collection.upsert(image_id, metadata=truth[image_id][1])
+            case "delete":
+                assert collection.delete([image_id]) == {"deleted": image_id in truth}
+                truth.pop(image_id, None)
+            case "reopen":
+                handles.pop(0).close()
+                handles.append(Collection())
+            case "move":
+                model = 1 - model
+                assert collection.migrate(f"toy{model}")["switched"]
+            case "find":
+                least, k = rng.choice([None, 2, 9]), rng.choice([1, 5, 300])
+                query = noise_embedding(step, model)
+                scores = {
+                    key: noise_embedding(image, model) @ query
+                    for key, (image, metadata) in truth.items()
+                    if least is None or metadata.get("n", -1) >= least
+                }
+                conditions = least and {"n": {"$gte": least}}
+                results = collection.search(noise(step), k=k, filter=conditions)["results"]
+                ids, best = [r["id"] for r in results], sorted(scores, key=scores.get)[::-1][:k]
+                assert len(set(ids)) == len(ids) == len(best)
+                for result in results:
+                    assert result["score"] == pytest.approx(scores[result["id"]], abs=1e-5)
+                    assert result["metadata"] == truth[result["id"]][1]
+                found, wanted = found + len({*ids} & {*best}), wanted + len(best)
+                kinds.add(collection.info()["collection"]["index"][:4])
+        assert len(handles[0]) == len(truth)
+    assert found >= 0.995 * wanted
+    assert kinds == {"exac", "PCAR"}
+    assert sum(c["size"] for c in handles[0].clusters()["clusters"]) == len(truth)
+    for handle in handles:
+        handle.close()
+
+
+def test_searches_go_on_during_writes_and_rebuilds(empty, compress_early):
+    empty.upsert("anchor", noise(0))
+    done = threading.Event()
+
+    def search():
+        while not done.is_set():
+            assert empty.search(id="anchor", k=3)["results"][0]["id"] == "anchor"
+
+    with ThreadPoolExecutor(5) as pool:
+        searches = [pool.submit(search) for _ in range(2)]
+        try:
+            list(pool.map(lambda n: empty.upsert(str(n % 100), noise(n)), range(1, 200)))
+        finally:
+            done.set()
+    assert [future.result() for future in searches] == [None, None]
+    assert len(empty) == 101
+
+
+def test_an_upload_is_kept_whole_and_goes_with_its_id(empty, tmp_path):
+    path = write_noise(tmp_path / "a.png", 1)
+    content = path.read_bytes()
+    empty.upsert("../x", path)
+    path.unlink()
+    assert empty.original("../x").file.read() == content
+    with pytest.raises(LookalikeError, match="cannot read"):
+        empty.upsert("../x", noise(2)._replace(file=type(noise(2).file)(b"junk")))
+    np.testing.assert_allclose(empty.search(noise(1))["results"][0]["score"], 1, atol=1e-6)
+    assert empty.delete("../x") == {"deleted": 1}
+    with pytest.raises(NotFoundError):
+        empty.original("../x")
+
+
+def test_an_upsert_outlives_the_next_add(empty, tmp_path):
+    folder = write_noise(tmp_path / "in/a.png", 1).parent
+    empty.add(folder)
+    empty.upsert("in/a.png", noise(2))
+    (folder / "a.png").touch()
+    assert empty.add(folder, prune=True)["uploaded"] == ["in/a.png"]
+    assert empty.search(noise(2))["results"][0]["score"] == pytest.approx(1)
+
+
+def test_prune_drops_only_this_folders_missing_files(empty, tmp_path):
+    paths = [write_noise(tmp_path / f"in/{n}.png", n) for n in range(4)]
+    write_noise(tmp_path / "drive/far.png", 7)
+    (tmp_path / "in/link").symlink_to(tmp_path / "drive")
+    other = write_noise(tmp_path / "other/in/9.png", 9)
+    empty.add(tmp_path / "in")
+    empty.add(other.parent)
+    empty.upsert("in/mine", noise(8))
+    for path in (paths[0], other):
+        path.unlink()
+    paths[1].write_bytes(b"broken, but there")
+    (tmp_path / "drive").rename(tmp_path / "unplugged")
+    assert empty.add(tmp_path / "in")["removed"] == 0
+    assert empty.add(tmp_path / "in", prune=True)["removed"] == 1
+    with pytest.raises(NotFoundError):
+        empty.original("in/0.png")
+
+    (tmp_path / "in").rename(tmp_path / "away")
+    write_noise(tmp_path / "in/stray.png", 5)
+    with pytest.raises(LookalikeError, match="mounted"):
+        empty.add(tmp_path / "in", prune=True)
+    assert len(empty) == 6
