@@ -9,9 +9,7 @@ python:
   requirements_txt: requirements.txt
   # Locking would write the builder's package index, with any password in it, into the bento.
   lock_packages: false
-# For the container alone.
-docker:
-  env:
-    BENTOML_HOST: 0.0.0.0
-    BENTOML_DO_NOT_TRACK: "True"
-    LOOKALIKE_HOME: /data
+# This takes effect in a container alone, where loopback would be out of reach.
+envs:
+  - name: BENTOML_HOST
+    value: 0.0.0.0

@@ -1,6 +1,7 @@
 """`python -m bench`. Let nothing else run meanwhile."""
 
 import shlex
+from itertools import chain
 from pathlib import Path
 from typing import Annotated
 
@@ -12,6 +13,11 @@ from embed.console import command_line, run_command
 app = command_line("Measure Lookalike beside its peers.")
 
 AsJson = Annotated[bool, typer.Option("--json")]
+Images = Annotated[Path, typer.Argument(help="A folder tree of images.")]
+Web = Annotated[Path, typer.Argument(help="A folder of web photos.")]
+Camera = Annotated[Path, typer.Argument(help="A folder of camera photos.")]
+Small = Annotated[Path, typer.Argument(help="A folder of small images.")]
+Model = Annotated[str | None, typer.Option(help="[default: the newest]")]
 
 
 @app.command()
@@ -44,6 +50,43 @@ def train(
     from bench.train_cpu import measure
 
     print_rows(measure(images, steps), as_json)
+
+
+@app.command()
+def search(
+    images: Images,
+    model: Model = None,
+    size: Annotated[list[int] | None, typer.Option(help="[default: 100000 and 1000000]")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Collections of real embeddings, of crops of the images, against autofaiss."""
+    from bench.search import measure
+
+    print_rows(measure(images, model, size or [100_000, 1_000_000]), as_json)
+
+
+@app.command()
+def embed(web: Web, camera: Camera, small: Small, as_json: AsJson = False) -> None:
+    """Folders of photos against fastembed, timm and ONNX Runtime; the command line's overheads."""
+    from bench.embed import measure_commands, measure_models
+
+    print_rows(chain(measure_models(web, camera), measure_commands(small)), as_json)
+
+
+@app.command()
+def http(web: Web, camera: Camera, small: Small, as_json: AsJson = False) -> None:
+    """The service against eager PyTorch behind BentoML, and against an empty method."""
+    from bench.http import measure_embed, measure_search
+
+    print_rows(chain(measure_embed(web, camera), measure_search(small)), as_json)
+
+
+@app.command()
+def duplicates(sets: list[Path], as_json: AsJson = False) -> None:
+    """Plant resized and recompressed copies in each folder's images, and find them."""
+    from bench.duplicates import measure
+
+    print_rows((row for folder in sets for row in measure(folder)), as_json)
 
 
 @app.command()

@@ -5,8 +5,6 @@ Every model is made by the users' commands, and measured through the file that w
 
 import hashlib
 import os
-import subprocess
-import sys
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -15,18 +13,17 @@ import numpy as np
 from sklearn.cluster import KMeans
 from sklearn.metrics import normalized_mutual_info_score
 
+from bench.commands import DINOV2, run, stock
 from bench.rows import Row, faster
 from embed.atomic import atomically
 from embed.console import say
 from embed.embedder import Embedder
-from embed.errors import LookalikeError
-from embed.home import folder_of, home, unused_name
+from embed.home import home, unused_name
 from embed.labels import find_labelled
 from embed.metrics import Labelled, retrieval
 from embed.model import Model, load_model
 from embed.session import Vectors
 
-STOCK, STOCK_SIZE = "vit_small_patch14_dinov2.lvd142m", 224
 _SLACK = 0.5  # points that a run may end below its start
 
 
@@ -35,15 +32,15 @@ def measure(folder: Path, options: Sequence[str]) -> Iterator[Row]:
     paths, labels = list(classes), np.unique([*classes.values()], return_inverse=True)[1]
 
     name, started = unused_name(folder.name, "run", "model"), time.monotonic()
-    _run("train.run", folder / "pool", "--name", name, *options)
+    run("train.run", folder / "pool", "--name", name, *options)
     ours = Embedder(load_model(name), "cpu")
     steps = ours.model.provenance["steps"]
     say(f"{ours}: {steps} steps in {time.monotonic() - started:.0f} s")
-    stock = _stock(STOCK, STOCK_SIZE)
-    start = _stock(ours.model.provenance["backbone"], ours.model.preprocessing.size)
+    best = stock(DINOV2)
+    start = stock(ours.model.provenance["backbone"], ours.model.preprocessing.size)
 
     outputs = ours.embed(paths)
-    stock_vectors, start_vectors = (_remembered(model, paths) for model in (stock, start))
+    stock_vectors, start_vectors = (_remembered(model, paths) for model in (best, start))
     score, stock_score, start_score = (
         retrieval(Labelled(vectors, labels))[0]
         for vectors in (outputs.embeddings, stock_vectors, start_vectors)
@@ -59,16 +56,8 @@ def measure(folder: Path, options: Sequence[str]) -> Iterator[Row]:
         nmi, peer = (100 * normalized_mutual_info_score(labels, clusters) for clusters in found)
         yield faster(f"{folder.name}: NMI of {count} clusters, against k-means", nmi, peer, 1)
 
-    rate, peer = (_rate(embedder, paths) for embedder in (ours, Embedder(stock, "cpu")))
+    rate, peer = (_rate(embedder, paths) for embedder in (ours, Embedder(best, "cpu")))
     yield faster(f"{folder.name}: images/s in {ours.precision}, against stock", rate, peer, 0.95)
-
-
-def _stock(backbone: str, size: int) -> Model:
-    """Without images to calibrate with, it is served in fp32."""
-    name = f"stock-{backbone}-{size}"
-    if not folder_of("model", name).exists():
-        _run("train.export", "--stock", backbone, "--size", size, "--name", name)
-    return load_model(name)
 
 
 def _remembered(model: Model, paths: list[Path]) -> Vectors:
@@ -92,9 +81,3 @@ def _rate(embedder: Embedder, paths: list[Path]) -> float:
         if time.perf_counter() - started > 3:
             break
     return done / (time.perf_counter() - started)
-
-
-def _run(*command: object) -> None:
-    arguments = [sys.executable, "-m", *map(str, command)]
-    if subprocess.run(arguments, stdout=subprocess.DEVNULL, check=False).returncode:
-        raise LookalikeError(f"{command[0]} has failed")

@@ -19,10 +19,14 @@ def faster(name: str, ours: float, peer: float, target: float) -> Row:
     return Row(name, ours, peer, ours / peer, target)
 
 
+def smaller(name: str, ours: float, peer: float, target: float) -> Row:
+    return Row(name, ours, peer, peer / ours, target)
+
+
 def print_rows(measurements: Iterable[Row], as_json: bool) -> None:
     rows = []
     for row in measurements:
-        say(f"{row.name}: {row.ratio:.2f}")
+        say(f"{row.name}: {row.ours:.5g} against {row.peer:.5g}")
         rows.append(row)
     if as_json:
         print(json.dumps([row._asdict() for row in rows]))

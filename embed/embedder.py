@@ -1,7 +1,7 @@
 """A model ready to embed images."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from functools import partial
+from functools import cache, partial
 from itertools import islice
 from typing import Generic, Literal, NamedTuple
 
@@ -9,17 +9,18 @@ import numpy as np
 
 from embed.batcher import Batcher
 from embed.console import say
-from embed.decode import Pixels, Source, Sources, decode, decode_all
+from embed.decode import Decoded, Pixels, Source, Sources, decode, decode_all
 from embed.errors import LookalikeError
 from embed.files import Report
 from embed.model import Model, Precision
-from embed.parallel import map_ahead
+from embed.parallel import CORES, map_ahead
 from embed.session import NoCudaError, Outputs, Session
 
 Device = Literal["auto", "cpu", "cuda"]
 
 # On a CPU, larger batches only overflow the caches.
-_BATCH_SIZES = {"cpu": 8, "cuda": 64}
+_CPU_BATCH, _CPU_BATCH_PIXELS = 16, 2**16
+_CUDA_BATCH = 64
 
 
 class Batch(NamedTuple, Generic[Sources]):
@@ -57,27 +58,34 @@ class Embedder:
         decode_one = partial(decode, preprocessing=self.model.preprocessing)
         if len(images) == 1:
             return self.run(decode_one(images[0]).pixels[None])
-        decoded = map_ahead(decode_one, images, ahead=2 * self.batch_size)
-        parts = []
-        while batch := list(islice(decoded, self.batch_size)):
-            parts.append(self.run(np.stack([image.pixels for image in batch])))
-        embeddings, scores = zip(*parts, strict=True)
-        return Outputs(
-            np.concatenate(embeddings), np.concatenate(scores) if self.model.prototypes else None
-        )
+        decoded = map_ahead(decode_one, images, ahead=2 * CORES)
+        batches = self._in_batches(zip(images, decoded, strict=True))
+        return Outputs.joined(batch.outputs for batch in batches)
 
     def stream(self, sources: Iterable[Sources], report: Report = say) -> Iterator[Batch[Sources]]:
         """Embed batch by batch while later files are decoded. Broken ones go to `report`."""
-        decoded = decode_all(sources, self.model.preprocessing, report)
-        while batch := list(islice(decoded, self.batch_size)):
-            pixels = np.stack([image.pixels for _, image in batch])
-            yield Batch([source for source, _ in batch], pixels, self.run(pixels))
+        return self._in_batches(decode_all(sources, self.model.preprocessing, report))
 
     def run(self, pixels: Pixels) -> Outputs:
         """Embed images that are decoded already."""
         return self._batcher(pixels)
 
+    def _in_batches(self, decoded: Iterator[tuple[Sources, Decoded]]) -> Iterator[Batch[Sources]]:
+        def embed(batch: list[tuple[Sources, Decoded]]) -> Batch[Sources]:
+            pixels = np.stack([image.pixels for _, image in batch])
+            return Batch([source for source, _ in batch], pixels, self.run(pixels))
+
+        batches = iter(lambda: list(islice(decoded, self.batch_size)), [])
+        return map_ahead(embed, batches, ahead=8 * self._cores, threads=self._cores)
+
     def _load(self, device: Literal["cpu", "cuda"], precision: Precision) -> None:
-        self.batch_size = _BATCH_SIZES[device]
-        self._batcher = Batcher(Session(self.model.file(precision), device), self.batch_size)
         self.device, self.precision = device, precision
+        self.batch_size, self._cores = _CUDA_BATCH, 1
+        if device == "cpu":
+            fitting = _CPU_BATCH_PIXELS // self.model.preprocessing.size**2
+            self.batch_size, self._cores = min(max(1, fitting), _CPU_BATCH), CORES
+        session = cache(partial(Session, self.model.file(precision), device))
+        session(self._cores)  # the one for a single core is loaded when a crowd first needs it
+        self._batcher = Batcher(
+            lambda pixels, cores: session(cores)(pixels), self.batch_size, self._cores
+        )

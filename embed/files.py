@@ -17,17 +17,26 @@ _SIDECARS = {".thm", ".ovr", ".msk", ".dng", ".cr2", ".nef", ".arw", ".pef", ".s
 
 def find_images(folder: Path, report: Report = say) -> list[Path]:
     """Every image under `folder`, in a fixed order. `report` hears of what cannot be listed."""
-    check_has_images(folder)
-    return list(_walk(folder, set(), report))
+    return [folder / name for name in find_names(folder, report)]
+
+
+def find_names(folder: Path, report: Report = say) -> list[str]:
+    """The same images, relative to `folder`. Making a `Path` takes longer than finding a file."""
+    _check_folder(folder)
+    problems: list[BrokenImageError] = []
+    names = list(_walk(folder, "", set(), problems.append))
+    if not names:
+        raise _no_images(folder, problems)
+    for problem in problems:
+        report(problem)
+    return names
 
 
 def check_has_images(folder: Path) -> None:
-    if not folder.is_dir():
-        problem = "is a file, not a folder" if folder.exists() else "does not exist"
-        raise LookalikeError(f"{folder} {problem}")
+    _check_folder(folder)
     problems: list[BrokenImageError] = []
-    if not any(_walk(folder, set(), problems.append)):
-        raise problems[0] if problems else LookalikeError(f"there are no images in {folder}")
+    if not any(_walk(folder, "", set(), problems.append)):
+        raise _no_images(folder, problems)
 
 
 def folder_name(folder: Path) -> str:
@@ -35,7 +44,17 @@ def folder_name(folder: Path) -> str:
     return Path(os.path.abspath(folder)).name  # noqa: PTH100
 
 
-def _walk(folder: Path, visited: set[tuple[int, int]], report: Report) -> Iterator[Path]:
+def _check_folder(folder: Path) -> None:
+    if not folder.is_dir():
+        problem = "is a file, not a folder" if folder.exists() else "does not exist"
+        raise LookalikeError(f"{folder} {problem}")
+
+
+def _no_images(folder: Path, problems: list[BrokenImageError]) -> LookalikeError:
+    return problems[0] if problems else LookalikeError(f"there are no images in {folder}")
+
+
+def _walk(folder: Path, way: str, visited: set[tuple[int, int]], report: Report) -> Iterator[str]:
     try:
         status = folder.stat()
         if (status.st_dev, status.st_ino) in visited:  # links may form a loop
@@ -48,18 +67,17 @@ def _walk(folder: Path, visited: set[tuple[int, int]], report: Report) -> Iterat
     for entry in entries:
         if entry.name.startswith(".") or entry.name in _CLUTTER:
             continue
-        path = folder / entry.name
         try:
             if entry.is_dir():
-                yield from _walk(path, visited, report)
-            elif _is_image(entry, path):
-                yield path
+                yield from _walk(folder / entry.name, f"{way}{entry.name}/", visited, report)
+            elif _is_image(entry):
+                yield way + entry.name
         except OSError as error:
-            report(BrokenImageError(str(path), error.strerror or "unreadable"))
+            report(BrokenImageError(entry.path, error.strerror or "unreadable"))
 
 
-def _is_image(entry: os.DirEntry[str], path: Path) -> bool:
-    suffix = path.suffix.lower()
+def _is_image(entry: os.DirEntry[str]) -> bool:
+    suffix = entry.name[entry.name.rfind(".") :].lower()
     if not entry.is_file():
         if suffix in SUFFIXES:
             entry.stat()  # raises for a dangling link, which is worth naming
@@ -69,5 +87,5 @@ def _is_image(entry: os.DirEntry[str], path: Path) -> bool:
         return True
     if suffix in _SIDECARS:
         return False
-    with path.open("rb") as file:
+    with Path(entry).open("rb") as file:
         return format_of(file.read(HEADER_BYTES)) is not None

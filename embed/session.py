@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import io
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -30,16 +31,21 @@ class Outputs(NamedTuple):
     embeddings: Vectors  # of unit length
     scores: Vectors | None = None  # the cosine with each prototype, if the model has them
 
+    @classmethod
+    def joined(cls, parts: Iterable["Outputs"]) -> "Outputs":
+        columns = zip(*parts, strict=True)
+        return cls(*(np.concatenate(column) for column in columns if column[0] is not None))
+
     def part(self, images: slice) -> "Outputs":
         return Outputs(*(output[images] for output in self if output is not None))
 
 
 class Session:
-    def __init__(self, file: Path, device: Literal["cpu", "cuda"]) -> None:
+    def __init__(self, file: Path, device: Literal["cpu", "cuda"], threads: int = CORES) -> None:
         onnxruntime.set_default_logger_severity(_FATAL_ONLY)
         options = onnxruntime.SessionOptions()
         options.log_severity_level = _FATAL_ONLY
-        options.intra_op_num_threads = CORES
+        options.intra_op_num_threads = threads
         # Threads that spin between batches would take the cores from the decoders.
         options.add_session_config_entry("session.force_spinning_stop", "1")
         if device == "cuda":

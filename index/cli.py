@@ -43,12 +43,15 @@ def add(
     """Add a folder's new and changed images to a collection."""
     from embed.files import check_has_images
     from index.collection import Collection
+    from index.store import exists
 
-    check_has_images(images)  # before a collection is made for them
+    if not exists(collection):
+        check_has_images(images)  # before one is made for them
     with Collection.create(collection, model, device) as opened:
-        say(f"using {opened.embedder}")
         with progress("embedding") as update:
             counts = opened.add(images, prefix, metadata, prune, update=update)
+        if counts["added"] or counts["updated"]:
+            say(f"used {opened.embedder}")
     _show(counts, as_json, tables.added)
 
 

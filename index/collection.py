@@ -112,10 +112,10 @@ class Collection:
         update: Update = _quietly,
     ) -> Json:
         """Embed what is new or changed in `folder`. An interruption keeps what was done."""
-        counts = self._with_embedder(
-            lambda embedder: ingest.add_folder(
+        counts = _with_one_model(
+            lambda: ingest.add_folder(
                 self._writer,
-                embedder,
+                lambda: self.embedder,
                 folder,
                 prefix=prefix,
                 csv=metadata,
@@ -136,7 +136,9 @@ class Collection:
             with image.open("rb") as file:
                 return self.upsert(id, Upload(str(image), file), metadata)
         if image:
-            self._with_embedder(lambda e: ingest.add_upload(self._writer, e, id, image, metadata))
+            _with_one_model(
+                lambda: ingest.add_upload(self._writer, self.embedder, id, image, metadata)
+            )
             self._tend()
         elif metadata is None:
             raise LookalikeError("give an image, metadata or both")
@@ -175,7 +177,8 @@ class Collection:
             raise LookalikeError("give exactly one of image, id and vector")
         wanted, store = None if filter in (None, {}) else parse_filter(filter), self._reader
 
-        def find(embedder: Embedder | None) -> list[Json]:
+        def find() -> list[Json]:
+            embedder = image and self.embedder
             query = embedder.embed([image]).embeddings[0] if embedder and image else None
             with stage("search"), store.transaction() as version:
                 if embedder:
@@ -187,7 +190,7 @@ class Collection:
                 assert query is not None
                 return records.results(store, *self._searcher.nearest(version, query, k, wanted))
 
-        results = self._with_embedder(find) if image else find(None)
+        results = _with_one_model(find)
         if self._searcher.needs_repair:
             self._upkeep.consider(store, check=True)
         return {"results": [r for r in results if min_score is None or r["score"] >= min_score]}
@@ -196,13 +199,14 @@ class Collection:
         """The clusters that fit an image best."""
         check_range("k", k)
 
-        def score(embedder: Embedder) -> np.ndarray:
+        def score() -> np.ndarray:
+            embedder = self.embedder
             outputs = embedder.embed([image])
             with self._reader.transaction() as version:
                 check_model(version, embedder)
                 return vectors.cluster_scores(self._reader, version.live, outputs).ravel()
 
-        scores = self._with_embedder(score)
+        scores = _with_one_model(score)
         best = np.argsort(-scores, kind="stable")[:k]
         return {"clusters": [{"id": int(i), "score": float(scores[i])} for i in best]}
 
@@ -280,11 +284,6 @@ class Collection:
         with self._reader.transaction():
             return any(records.files_in(self._reader, folder.resolve()))
 
-    def _with_embedder(self, work: Callable[[Embedder], Answer]) -> Answer:
-        while True:
-            with suppress(ModelSwitchedError):
-                return work(self.embedder)
-
     def _tend(self, wait: bool = False) -> None:
         self._upkeep.consider(self._reader)
         if wait or len(self) <= _TENDED_AT_ONCE:
@@ -307,3 +306,10 @@ def model_info(embedder: Embedder) -> Json:
         "precision": embedder.precision,
         "collection": None,
     }
+
+
+def _with_one_model(work: Callable[[], Answer]) -> Answer:
+    """Start again if a migration switches between embedding an image and using the embedding."""
+    while True:
+        with suppress(ModelSwitchedError):
+            return work()

@@ -34,7 +34,7 @@ def embed_files(embedder: Embedder, paths: Sequence[Path]) -> tuple[list[Path], 
 
 
 def export_folder(embedder: Embedder, folder: Path, file: Path) -> int:
-    ids = {path: image_id for image_id, path in identify(folder, None, say).items()}
+    ids = {folder / name: image_id for image_id, name in identify(folder, None, say).items()}
 
     def parts() -> Iterator[Part]:
         done, batches = 0, ((paths, outputs) for paths, _, outputs in embedder.stream(ids))

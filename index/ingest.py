@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from itertools import islice
 from pathlib import Path
 
@@ -10,10 +10,11 @@ from embed.decode import Upload, decode
 from embed.embedder import Embedder
 from embed.errors import BrokenImageError, LookalikeError
 from embed.files import Report
+from embed.session import Outputs
 from embed.stages import stage
 from index import records, vectors
 from index.metadata import Json
-from index.plan import Plan, clash, gone, identify, plan
+from index.plan import Plan, clash, digest_of, gone, identify, plan
 from index.records import File
 from index.sheet import Sheet, read_sheet
 from index.sketch import sketch
@@ -48,7 +49,7 @@ def add_upload(
 
 def add_folder(
     store: Store,
-    embedder: Embedder,
+    get_embedder: Callable[[], Embedder],
     folder: Path,
     *,
     prefix: str | None,
@@ -64,15 +65,15 @@ def add_folder(
         broken.append(str(error))
         report(error)
 
-    paths = identify(folder, prefix, note)
-    sheet = read_sheet(str(csv), csv.read_bytes(), paths) if csv else None
-    work = plan(store, folder, paths, note)
-    absent = gone(store, folder, paths, work) if prune else {}
+    names = identify(folder, prefix, note)
+    sheet = read_sheet(str(csv), csv.read_bytes(), names) if csv else None
+    work = plan(store, folder, names, note)
+    absent = gone(store, folder, names, work) if prune else {}
     with store.transaction(write=True):
         for image_id, file in work.to_relocate.items():
             records.relocate(store, image_id, file)
 
-    done = _embed(store, embedder, work, note, update)
+    done = _embed(store, get_embedder(), work, note, update) if work.to_embed else []
     if not (done or work.known):
         raise LookalikeError(f"none of the images in {folder} is readable")
     with store.transaction(write=True):
@@ -112,25 +113,32 @@ def _embed(
     store: Store, embedder: Embedder, work: Plan, report: Report, update: Callable[[int, int], None]
 ) -> list[str]:
     done: list[str] = []
+    digests: dict[Path, bytes] = {}
+
+    def hashed() -> Iterator[Path]:
+        """Before decoding, so that an edit meanwhile cannot pass for what was embedded."""
+        for path in work.to_embed:
+            digests[path] = digest_of(path)
+            yield path
+
     batches = (
-        (batch.sources, list(map(sketch, batch.pixels)), batch.outputs)
-        for batch in embedder.stream(work.to_embed, report)
+        ([*zip(paths, map(digests.pop, paths), map(sketch, pixels), strict=True)], outputs)
+        for paths, pixels, outputs in embedder.stream(hashed(), report)
     )
     while several := list(islice(batches, _IMAGES_PER_COMMIT // embedder.batch_size)):
+        images = [image for batch, _ in several for image in batch]
+        ids = [work.to_embed[path][0] for path, _, _ in images]
         with store.transaction(write=True) as version:
             check_model(version, embedder)
-            for paths, sketches, outputs in several:
-                rows = [_put(store, work, *pair) for pair in zip(paths, sketches, strict=True)]
-                vectors.put(store, version.live, rows, outputs)
-                done += [work.to_embed[path][0] for path in paths]
+            owners, rows = records.files_of(store, ids), []
+            for path, digest, its_sketch in images:
+                image_id, file = work.to_embed[path]
+                # Another process may have taken the id since the plan was made.
+                owner = owners.get(image_id)
+                if owner and owner != work.replaced.get(image_id) and owner.path != file.path:
+                    raise clash(image_id, owner, path)
+                rows.append(records.put(store, image_id, file._replace(digest=digest), its_sketch))
+            vectors.put(store, version.live, rows, Outputs.joined([part for _, part in several]))
+        done += ids
         update(len(done), len(work.to_embed))
     return done
-
-
-def _put(store: Store, work: Plan, path: Path, its_sketch: bytes) -> int:
-    image_id, file = work.to_embed[path]
-    # Another process may have taken the id since the plan was made.
-    owner = records.file_of(store, image_id)
-    if owner and owner != work.replaced.get(image_id) and owner.path != file.path:
-        raise clash(image_id, owner, path)
-    return records.put(store, image_id, file, its_sketch, None)

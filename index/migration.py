@@ -8,7 +8,6 @@ meanwhile, and on the way back.
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from itertools import islice
 from math import inf
 
 from filelock import FileLock, Timeout
@@ -25,7 +24,7 @@ from index.upkeep import tend, upkeep_lock
 
 Update = Callable[[int, int], None]
 
-_BATCHES_PER_COMMIT = 8
+_IMAGES_PER_COMMIT = 64
 _FEW = 64  # images that writers can wait for, so that a busy collection switches too
 
 
@@ -143,15 +142,17 @@ def _embed(
 
 def _several(batches: Iterator[tuple[list[int], Outputs]], store: Store, space: Space) -> int:
     """Commit the next few batches, also when an error cuts them short."""
-    several = []
+    several, count = [], 0
     try:
-        for batch in islice(batches, _BATCHES_PER_COMMIT):
+        for batch in batches:
             several.append(batch)
+            if (count := count + len(batch[0])) >= _IMAGES_PER_COMMIT:
+                break
     finally:
         with store.transaction(write=True):
             for rows, outputs in several:
                 vectors.put(store, space, rows, outputs)
-    return sum(len(rows) for rows, _ in several)
+    return count
 
 
 def _switch(store: Store, old: Space) -> None:

@@ -6,8 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from embed.errors import BrokenImageError, LookalikeError
-from embed.files import Report, find_images, folder_name
-from embed.parallel import map_ahead
+from embed.files import Report, find_names, folder_name
 from index import records
 from index.records import File
 from index.store import Store
@@ -24,56 +23,53 @@ class Plan:
     known: int = 0  # files that the collection has some version of
 
 
-def identify(folder: Path, prefix: str | None, report: Report) -> dict[str, Path]:
-    """The folder's images by their ids, `FOLDER_NAME/relative/path`."""
-    prefix = folder_name(folder) if prefix is None else prefix
-    paths: dict[str, Path] = {}
-    for path in find_images(folder, report):
-        name = "/".join([prefix, *path.parts[len(folder.parts) :]]).lstrip("/")
-        image_id = os.fsencode(name).decode(errors="backslashreplace")
-        if paths.setdefault(image_id, path) != path:
+def identify(folder: Path, prefix: str | None, report: Report) -> dict[str, str]:
+    """The relative paths of the folder's images by their ids, `FOLDER_NAME/relative/path`."""
+    start = f"{folder_name(folder) if prefix is None else prefix}/".lstrip("/")
+    names: dict[str, str] = {}
+    for name in find_names(folder, report):
+        image_id = start + name
+        if not image_id.isascii():
+            image_id = os.fsencode(image_id).decode(errors="backslashreplace")
+        if names.setdefault(image_id, name) != name:
             raise LookalikeError(f"two files would have the id {image_id!r}: rename one")
-    return paths
+    return names
 
 
-def plan(store: Store, folder: Path, paths: dict[str, Path], report: Report) -> Plan:
+def plan(store: Store, folder: Path, names: dict[str, str], report: Report) -> Plan:
     """A clash of ids is refused here, before any work is done."""
-    result, root = Plan(), folder.resolve()
     with store.transaction():
-        stored = {image_id: records.file_of(store, image_id) for image_id in paths}
+        stored = records.files_of(store, list(names))
+    result, root = Plan(known=len(stored)), f"{folder.resolve()}".rstrip("/")
 
     suspects: list[tuple[str, File]] = []
-    for image_id, path in paths.items():
-        old = stored[image_id]
-        result.known += old is not None
+    for image_id, name in names.items():
+        old, place = stored.get(image_id), os.fsencode(f"{root}/{name}")
         if old and old.path is None:
             result.uploaded.append(image_id)
             continue
         try:
-            status = path.stat()
+            status = os.stat(place)  # noqa: PTH116
         except OSError as error:
-            report(BrokenImageError(str(path), error.strerror or "unreadable"))
+            report(BrokenImageError(str(folder / name), error.strerror or "unreadable"))
             continue
-        place = os.fsencode(root.joinpath(*path.parts[len(folder.parts) :]))
-        file = File(place, status.st_size, status.st_mtime_ns, b"")
-        if old and old[:3] == file[:3]:
+        if old and old[:3] == (place, status.st_size, status.st_mtime_ns):
             result.unchanged += 1
         else:
-            suspects.append((image_id, file))
+            suspects.append((image_id, File(place, status.st_size, status.st_mtime_ns, b"")))
 
-    digests = map_ahead(_digest, (paths[image_id] for image_id, _ in suspects), ahead=64)
-    for (image_id, file), digest in zip(suspects, digests, strict=True):
-        file, old = file._replace(digest=digest), stored[image_id]
-        if old and old.digest == digest:
-            result.to_relocate[image_id] = file
+    for image_id, file in suspects:
+        path, old = folder / names[image_id], stored.get(image_id)
+        if old and old.size == file.size and old.digest == digest_of(path):
+            result.to_relocate[image_id] = file._replace(digest=old.digest)
             result.unchanged += 1
             if old.path != file.path:
-                depth = len(paths[image_id].parts) - len(folder.parts)
-                result.former_places.update(_path_of(old).parents[depth - 1 : depth])
-            continue
-        result.to_embed[paths[image_id]] = image_id, file
-        if old:
-            result.replaced[image_id] = old
+                depth = names[image_id].count("/")
+                result.former_places.update(_path_of(old).parents[depth : depth + 1])
+        else:
+            result.to_embed[path] = image_id, file
+            if old:
+                result.replaced[image_id] = old
 
     for path, (image_id, file) in result.to_embed.items():
         old = result.replaced.get(image_id)
@@ -83,12 +79,12 @@ def plan(store: Store, folder: Path, paths: dict[str, Path], report: Report) -> 
     return result
 
 
-def gone(store: Store, folder: Path, paths: dict[str, Path], work: Plan) -> dict[str, bytes]:
+def gone(store: Store, folder: Path, names: dict[str, str], work: Plan) -> dict[str, bytes]:
     """The ids and paths of the folder's images whose files are no more."""
     with store.transaction():
         places = folder.resolve(), *work.former_places
         stored = dict(pair for place in places for pair in records.files_in(store, place))
-    absent = {i: path for i, path in stored.items() if i not in paths and _is_gone(path)}
+    absent = {i: path for i, path in stored.items() if i not in names and _is_gone(path)}
     if absent and len(absent) == len(stored) and not work.known:
         raise LookalikeError(
             f"none of the {len(absent):,} images that were added from {folder} is there, so "
@@ -122,9 +118,12 @@ def _is_gone(place: bytes) -> bool:
     return False
 
 
-def _digest(path: Path) -> bytes:
+def digest_of(path: Path) -> bytes:
     try:
         with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").digest()
+            digest = hashlib.sha256()
+            while chunk := file.read(2**16):  # `file_digest` would clear 256 KiB for every file
+                digest.update(chunk)
+            return digest.digest()
     except OSError:
-        return b""  # decoding will fail too, and say why
+        return b""  # which matches no file

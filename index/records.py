@@ -30,7 +30,9 @@ def check_id(image_id: str) -> None:
         raise LookalikeError(f"an id must be text of 1 to {MOST_ID_CHARACTERS:,} characters")
 
 
-def put(store: Store, image_id: str, file: File, sketch: bytes, metadata: Json | None) -> int:
+def put(
+    store: Store, image_id: str, file: File, sketch: bytes, metadata: Json | None = None
+) -> int:
     """Give the image a new row. Without `metadata`, it keeps what its id had."""
     query = "DELETE FROM images WHERE id = ? RETURNING metadata"
     [[old]] = store.db.execute(query, (image_id,)).fetchall() or [["{}"]]
@@ -75,10 +77,11 @@ def row_of(store: Store, image_id: str) -> int:
     return row
 
 
-def file_of(store: Store, image_id: str) -> File | None:
-    query = "SELECT path, size, modified, digest FROM images WHERE id = ?"
-    found = store.db.execute(query, (image_id,)).fetchone()
-    return File(*found) if found else None
+def files_of(store: Store, ids: list[str]) -> dict[str, File]:
+    """Of those ids that are there."""
+    query = """SELECT images.id, images.path, size, modified, digest
+               FROM json_each(?) JOIN images ON images.id = value"""
+    return {found[0]: File._make(found[1:]) for found in store.db.execute(query, [json.dumps(ids)])}
 
 
 def files_in(store: Store, folder: Path) -> Iterable[tuple[str, bytes]]:

@@ -21,7 +21,7 @@ from train.choices import with_sizes, with_the_rest
 from train.encoder import Encoder, build_encoder
 from train.features import Features, extract, nearest
 from train.finish import candidates_of
-from train.headroom import PROBE_IMAGES, adaptation_for, confusion
+from train.headroom import PROBE_IMAGES, adaptation_for, confusion, size_matters
 from train.judge import FEWEST_LABELLED, MOST_LABELLED, Judge
 from train.metric import NEIGHBOURS, fit_metric
 from train.runs import Run
@@ -54,12 +54,17 @@ def begin(name: str, images: Path, asked: Settings, world: World, budget: Budget
 
     probe, pace = _probe(encoder, cache, settings, budget)
     full_size = usual_size(settings.backbone)
-    may_grow = not asked.size and asked.adaptation is None and encoder.size < full_size
-    if may_grow and settings.pretrained and adaptation_for(confusion(probe)) == 0:
+    if settings.pretrained and not asked.size and encoder.size < full_size:
         # A small size is there to buy steps, and without them it only costs detail.
-        settings = replace(settings, size=full_size, adaptation=0.0)
-        encoder = _starting_encoder(settings, world)
-        probe, pace = _probe(encoder, cache, settings, budget)
+        frozen = asked.adaptation is None and adaptation_for(confusion(probe)) == 0
+        if frozen or len(probe.plain) == PROBE_IMAGES:
+            larger = replace(
+                settings, size=full_size, adaptation=0.0 if frozen else asked.adaptation
+            )
+            other = _starting_encoder(larger, world)
+            other_probe, other_pace = _probe(other, cache, larger, budget)
+            if frozen or size_matters(probe, other_probe):
+                settings, encoder, probe, pace = larger, other, other_probe, other_pace
     confused = confusion(probe)
     settings = with_the_rest(settings, encoder, len(cache), confused, world)
     if settings.pretrained and asked.adaptation is None:

@@ -15,6 +15,7 @@ from onnx import helper, numpy_helper
 
 from embed.decode import Pixels
 from embed.session import Vectors
+from train.attention import fuse_attention
 
 _WEIGHT_STEPS = 63  # CPUs without VNNI saturate on full 8-bit weights
 _ACTIVATION_STEPS = 255
@@ -29,31 +30,56 @@ class Channels(NamedTuple):
 
 
 def quantise_linear(fp32: Path, int8: Path, names: set[str], pixels: Pixels) -> None:
-    """Replace the MatMul nodes of these names, each together with the Add of its bias."""
+    """Replace the MatMul nodes of these names."""
     model = onnx.load(fp32)
     graph = model.graph
-    layers = [node for node in graph.node if node.name in names]
+    nodes = fuse_attention(graph)
+    layers = [node for node in nodes if node.name in names]
     channels = _observe(fp32, sorted({node.input[0] for node in layers}), pixels)
     tensors = {tensor.name: tensor for tensor in graph.initializer}
     readers: dict[str, list[onnx.NodeProto]] = {}
-    for node in graph.node:
+    for node in nodes:
         for name in node.input:
             readers.setdefault(name, []).append(node)
 
+    writers = {node.output[0]: node for node in nodes}
+
+    def value(name: str) -> Vectors:
+        return numpy_helper.to_array(tensors[name])
+
+    def define(name: str, array: np.ndarray) -> str:
+        tensors[name] = numpy_helper.from_array(array, name)
+        return name
+
     replacements: dict[str, list[onnx.NodeProto]] = {}
     for layer in layers:
-        weight = numpy_helper.to_array(tensors[layer.input[1]])
-        bias, output = np.zeros(weight.shape[1], np.float32), layer.output[0]
-        match readers.get(output):
-            case [add] if add.op_type == "Add" and add.input[1] in tensors:
-                if tuple(tensors[add.input[1]].dims) == bias.shape:
-                    bias, output = numpy_helper.to_array(tensors[add.input[1]]), add.output[0]
-                    replacements[add.name] = []
-        for name, array in _rounded(weight, bias, channels[layer.input[0]]).items():
-            tensors[f"{output}.{name}"] = numpy_helper.from_array(array, f"{output}.{name}")
-        replacements[layer.name] = _nodes(layer.input[0], output)
+        (source, weights), [output] = layer.input, layer.output
+        weight, bias = value(weights), np.zeros(tensors[weights].dims[1], np.float32)
+        # The bias, and any scale of each channel that follows it, become part of the layer.
+        for operator in ("Add", "Mul"):
+            after, *others = readers.get(output, [layer])
+            if after.op_type == operator and not others and after.input[1] in tensors:
+                operand = value(after.input[1])
+                if operand.shape == bias.shape:
+                    weight, bias = (
+                        (weight, operand)
+                        if operator == "Add"
+                        else (weight * operand, bias * operand)
+                    )
+                    output, replacements[after.name] = after.output[0], []
 
-    nodes = [new for node in graph.node for new in replacements.get(node.name, [node])]
+        arrays = _rounded(weight, bias, channels[source])
+        own = {name: define(f"{output}.{name}", array) for name, array in arrays.items()}
+        before, steps = writers[source], []
+        if before.op_type == "LayerNormalization" and len(readers[source]) == 1:
+            for place, name in enumerate(before.input[1:], 1):
+                before.input[place] = define(f"{source}.{place}", value(name) * arrays["smoothing"])
+        else:
+            steps = [helper.make_node("Mul", [source, own["smoothing"]], [f"{output}.smoothed"])]
+            source = f"{output}.smoothed"
+        replacements[layer.name] = steps + _product(source, own, output)
+
+    nodes = [new for node in nodes for new in replacements.get(node.name, [node])]
     used = {name for node in nodes for name in node.input}
     kept = [tensor for name, tensor in tensors.items() if name in used]
     graph = helper.make_graph(nodes, graph.name, graph.input, graph.output, kept)
@@ -90,7 +116,7 @@ def _rounded(weight: Vectors, bias: Vectors, channels: Channels) -> dict[str, np
     step = ((channels.most * smoothing).max(initial=1e-12) - least) / _ACTIVATION_STEPS
 
     weight = weight / smoothing[:, None]
-    weight_step = _floored(np.abs(weight).max(axis=0)) / _WEIGHT_STEPS
+    weight_step = np.abs(weight).max(axis=0).clip(min=1e-20) / _WEIGHT_STEPS
     integers = np.round(weight / weight_step)
     drift = (channels.mean * smoothing) @ (integers * weight_step - weight)
     return {
@@ -109,13 +135,10 @@ def _floored(sizes: Vectors) -> Vectors:
     return floored
 
 
-def _nodes(source: str, output: str) -> list[onnx.NodeProto]:
-    def own(*names: str) -> list[str]:
-        return [name and f"{output}.{name}" for name in names]
-
-    product = own("integers", "weight", "step", "weight_step", "zero", "", "bias")
+def _product(source: str, own: dict[str, str], output: str) -> list[onnx.NodeProto]:
+    integers, step, zero = f"{output}.integers", own["step"], own["zero"]
+    inputs = [integers, own["weight"], step, own["weight_step"], zero, "", own["bias"]]
     return [
-        helper.make_node("Mul", [source, *own("smoothing")], own("smoothed")),
-        helper.make_node("QuantizeLinear", own("smoothed", "step", "zero"), own("integers")),
-        helper.make_node("MatMulIntegerToFloat", product, [output], domain="com.microsoft"),
+        helper.make_node("QuantizeLinear", [source, step, zero], [integers]),
+        helper.make_node("MatMulIntegerToFloat", inputs, [output], domain="com.microsoft"),
     ]

@@ -42,6 +42,8 @@ def test_the_bento_searches_and_holds_neither_torch_nor_data(bento, photos):
     assert "faiss-cpu" in requirements
     assert "torch" not in requirements
     assert "BENTOML_HOST" in (bento.built / "env/docker/Dockerfile").read_text()
+    sockets = psutil.Process(bento.process.pid).net_connections()
+    assert {s.laddr.ip for s in sockets if s.status == "LISTEN"} == {"127.0.0.1"}
 
 
 def test_schemathesis_finds_the_document_true_and_no_500(bento, tmp_path):

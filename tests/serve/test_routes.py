@@ -73,8 +73,9 @@ def test_openais_own_client(client, photos, options):
         answer = api.embeddings.create(
             model="any", input=uris[:3], extra_body={"modality": "image"}, **options
         )
-        with pytest.raises(openai.BadRequestError, match="text is not embedded"):
+        with pytest.raises(openai.BadRequestError) as refused:
             api.embeddings.create(model="any", input="a cat")
+    assert "text is not embedded" in refused.value.body
     expected = [*map(expected_embedding, photos[:3])]
     np.testing.assert_allclose([each.embedding for each in answer.data], expected, atol=1e-5)
 

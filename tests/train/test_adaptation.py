@@ -16,7 +16,7 @@ from embed.metrics import Labelled, retrieval
 from train.batches import Batches, FeatureBatches
 from train.cache import ImageCache, write_cache
 from train.features import Features, nearest
-from train.headroom import adaptation_for, confusion
+from train.headroom import adaptation_for, confusion, size_matters
 from train.metric import fit_metric
 from train.prototypes import consolidate
 from train.recipe import compose
@@ -125,3 +125,13 @@ def test_the_second_view_shows_a_neighbour_as_often_as_asked(share, tmp_path):
         paired = first != second
         assert paired.float().mean() == pytest.approx(share, abs=0.06)
         assert (neighbours[first[paired]] == second[paired, None]).any(dim=1).all()
+
+
+def test_size_matters_only_if_it_clears_up_much_of_the_confusion():
+    plain, noise = torch.randn(2, 256, 16)
+    small, slightly_better, far_better = (
+        Features(plain, plain + n * noise) for n in (1.3, 1.1, 0.6)
+    )
+    assert size_matters(small, far_better)
+    assert not size_matters(small, slightly_better)
+    assert not size_matters(small, Features(*(part[:64] for part in far_better)))

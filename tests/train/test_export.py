@@ -52,6 +52,7 @@ def test_a_stock_model_matches_timm_and_no_file_minds_its_batch(
         np.testing.assert_allclose(session(pixels[2:3]).embeddings[0], together[2], atol=1e-6)
         assert str(ROOT).encode() not in model.file(precision).read_bytes()
     assert model.file("int8").stat().st_size < 0.7 * model.file("fp32").stat().st_size
+    assert (b"MultiHeadAttention" in model.file("int8").read_bytes()) == ("vit" in backbone)
 
 
 def test_int8_is_served_only_if_it_passes(patterns, tmp_path, capsys, monkeypatch):

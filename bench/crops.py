@@ -1,0 +1,69 @@
+"""Many real embeddings from fewer images: those of random crops, turned and mirrored."""
+
+from collections.abc import Iterator
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from embed.atomic import atomically
+from embed.console import progress
+from embed.decode import Pixels, Preprocessing, decode_all
+from embed.embedder import Embedder
+from embed.files import find_images, folder_name
+from embed.home import home
+from embed.parallel import map_ahead
+from embed.session import Outputs, Vectors
+from index import records, vectors
+from index.records import File
+from index.sketch import DTYPE, LENGTH
+from index.store import Store
+
+_AT_ONCE = 64
+
+
+def embed_crops(folder: Path, embedder: Embedder, count: int) -> Vectors:
+    """They are kept for the next run, since a million take many minutes."""
+    file = home() / "bench" / f"crops-{folder_name(folder)}-{embedder.model.fingerprint}.npy"
+    if not file.exists() or len(np.load(file, mmap_mode="r")) < count:
+        with atomically(file) as draft:
+            np.save(draft, np.concatenate(list(_embed(folder, embedder, count))))
+    embeddings: Vectors = np.load(file, mmap_mode="r")[:count]
+    return embeddings
+
+
+def fill(name: str, embeddings: Vectors, first_id: int = 0) -> None:
+    """Store the embeddings under the ids 0, 1, …, each with the metadata n = id mod 10,000."""
+    nowhere, rng = File(b"/nowhere", 0, 0, bytes(32)), np.random.default_rng(first_id)
+    with closing(Store(name)) as store:
+        for start in range(0, len(embeddings), 2**14):
+            part = embeddings[start : start + 2**14]
+            sketches = rng.normal(0, 3, size=(len(part), LENGTH)).astype(DTYPE)
+            with store.transaction(write=True) as version:
+                rows = [
+                    records.put(store, str(n), nowhere, sketch.tobytes(), {"n": n % 10_000})
+                    for n, sketch in enumerate(sketches, first_id + start)
+                ]
+                vectors.put(store, version.live, rows, Outputs(part))
+
+
+def _embed(folder: Path, embedder: Embedder, count: int) -> Iterator[Vectors]:
+    size = embedder.model.preprocessing.size
+    decoded = decode_all(find_images(folder), Preprocessing(2 * size))
+    images = [Image.fromarray(image.pixels) for _, image in decoded]
+
+    def crops(seed: int) -> Pixels:
+        rng, batch = np.random.default_rng(seed), []
+        for number in rng.integers(len(images), size=_AT_ONCE):
+            side = 2 * size * rng.uniform(0.25, 1)
+            left, top = rng.uniform(0, 2 * size - side, 2)
+            crop = images[number].resize((size, size), box=(left, top, left + side, top + side))
+            batch.append(np.rot90(np.asarray(crop), int(rng.integers(4)))[:: rng.choice([1, -1])])
+        return np.stack(batch)
+
+    starts = range(0, count, _AT_ONCE)
+    with progress("embedding crops") as update:
+        for start, batch in zip(starts, map_ahead(crops, starts, ahead=2), strict=True):
+            yield embedder.run(batch).embeddings
+            update(start, count)
