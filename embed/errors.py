@@ -13,6 +13,10 @@ class NotReadyError(LookalikeError):
     """A model or collection is missing, and a command has to make it first."""
 
 
+class UnreachableError(LookalikeError):
+    """A collection's server does not answer, or has failed."""
+
+
 class StorageError(LookalikeError):
     """A collection's database cannot be read or written, as when the disk is full."""
 
@@ -21,7 +25,10 @@ class BrokenImageError(LookalikeError):
     """A file that should be an image cannot be decoded."""
 
     def __init__(self, name: str, reason: str) -> None:
-        super().__init__(f"cannot read {name}: {reason}")
+        super().__init__(name, reason)
+
+    def __str__(self) -> str:
+        return "cannot read {}: {}".format(*self.args)
 
 
 def first_line(error: BaseException) -> str:

@@ -40,7 +40,7 @@ def unused_name(wish: str, *kinds: Kind) -> str:
     return name
 
 
-def check_format(what: Path, found: int, known: int) -> None:
+def check_format(what: Path | str, found: int, known: int) -> None:
     if found > known:
         raise LookalikeError(
             f"{what} has format {found} and this release reads up to {known}: upgrade Lookalike"

@@ -1,7 +1,9 @@
 """`python -m index`. Each command imports what it needs, so that help and mistakes are quick."""
 
 import json
+import sys
 from collections.abc import Callable
+from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -21,9 +23,15 @@ app = command_line("Index images, search them and score models.")
 Images = Annotated[Path, typer.Argument(help="A folder tree of images.", metavar="IMAGES")]
 Image = Annotated[Path | None, typer.Argument(help="An image file.", metavar="[IMAGE]")]
 Out = Annotated[Path, typer.Option(help="An .npz or a .parquet file.")]
-Name = Annotated[str, typer.Option("--collection", envvar="LOOKALIKE_COLLECTION")]
+Name = Annotated[
+    str,
+    typer.Option("--collection", help="A name, or a URL on Milvus.", envvar="LOOKALIKE_COLLECTION"),
+]
 Device = Annotated[Literal["auto", "cpu", "cuda"], typer.Option(envvar="LOOKALIKE_DEVICE")]
 Model = Annotated[str | None, typer.Option(help="[default: the collection's, else the newest]")]
+Ray = Annotated[
+    str | None, typer.Option(help="Embed on Ray: a cluster's, or a local one.", metavar="[ADDRESS]")
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, as the HTTP API does.")]
 
 
@@ -36,21 +44,21 @@ def add(
     prefix: Annotated[
         str | None, typer.Option(help="Starts the ids, for the folder's name.")
     ] = None,
+    ray: Ray = None,
     collection: Name = "default",
     device: Device = "auto",
     as_json: AsJson = False,
 ) -> None:
     """Add a folder's new and changed images to a collection."""
     from embed.files import check_has_images
-    from index.collection import Collection
-    from index.store import exists
+    from index.collection import Collection, exists
 
     if not exists(collection):
         check_has_images(images)  # before one is made for them
     with Collection.create(collection, model, device) as opened:
         with progress("embedding") as update:
-            counts = opened.add(images, prefix, metadata, prune, update=update)
-        if counts["added"] or counts["updated"]:
+            counts = opened.add(images, prefix, metadata, prune, ray, update=update)
+        if (counts["added"] or counts["updated"]) and not ray:
             say(f"used {opened.embedder}")
     _show(counts, as_json, tables.added)
 
@@ -119,15 +127,20 @@ def embed(
     images: Images,
     out: Out,
     model: Model = None,
+    ray: Ray = None,
     collection: Name = "default",
     device: Device = "auto",
 ) -> None:
     """Write a folder's embeddings to a file."""
     from index.export import check_export
-    from index.folders import export_folder
+    from index.folders import export_folder, export_resumably
 
     check_export(out)
-    count = export_folder(_embedder(model, collection, device), images, out)
+    embedder = _embedder(model, collection, device)
+    if ray:
+        count = export_resumably(embedder.model, images, out, ray, device)
+    else:
+        count = export_folder(embedder, images, out)
     print(f"{count:,} embeddings in {out}")
 
 
@@ -136,6 +149,17 @@ def export(out: Out, collection: Name = "default") -> None:
     """Write a collection's embeddings to a file."""
     with _open(collection) as opened:
         print(f"{opened.export(out):,} embeddings in {out}")
+
+
+@app.command()
+def copy(
+    url: Annotated[str, typer.Argument(help="As http://HOST:19530/NAME.", metavar="URL")],
+    collection: Name = "default",
+) -> None:
+    """Copy a collection to Milvus, without embedding it again."""
+    with _open(collection) as opened, progress("copying") as update:
+        count = opened.copy_to(url, update)
+    print(f"{count:,} images copied to {url}")
 
 
 @app.command()
@@ -221,8 +245,7 @@ def evaluate(
 @app.command()
 def info(collection: Name = "default", device: Device = "auto", as_json: AsJson = False) -> None:
     """Show the collection, its index, its model and the device in use."""
-    from index.collection import model_info
-    from index.store import exists
+    from index.collection import exists, model_info
 
     if exists(collection) or collection != "default":
         with _open(collection, device) as opened:
@@ -236,12 +259,12 @@ def place(images: Images) -> None:
     """For `make run`: print `old NAME` for the collection with this folder, else `new NAME`."""
     from embed.files import check_has_images, folder_name
     from embed.home import names_of, unused_name
-    from index.store import exists
+    from index.collection import exists
 
     check_has_images(images)
     for name in filter(exists, names_of("collection")):
         with _open(name) as opened:
-            if opened.holds(images):
+            if opened.holds(images) and not name.startswith("_"):  # which marks unfinished work
                 print("old", name)
                 return
     print("new", unused_name(folder_name(images) if exists("default") else "default", "collection"))
@@ -270,7 +293,7 @@ def _show(answer: Json, as_json: bool, table: Callable[[Json], tables.Table]) ->
 def _embedder(model: str | None, collection: str, device: Device) -> "Embedder":
     from embed.embedder import Embedder
     from embed.model import load_model
-    from index.store import exists
+    from index.collection import exists
 
     if model is None and (exists(collection) or collection != "default"):
         with _open(collection, device) as opened:
@@ -282,4 +305,8 @@ def _embedder(model: str | None, collection: str, device: Device) -> "Embedder":
 
 
 def main() -> None:
+    # Typer has no option whose value may be left out.
+    for place, (word, following) in enumerate(pairwise([*sys.argv, "-"])):
+        if word == "--ray" and following.startswith("-"):
+            sys.argv[place] = "--ray=local"
     run_command(app)

@@ -1,6 +1,6 @@
 """A collection's clusters: its model's prototypes or, without any, k-means centroids."""
 
-import faiss
+from math import sqrt
 
 from embed.errors import NotFoundError
 from embed.session import Vectors
@@ -8,9 +8,9 @@ from index import vectors
 from index.metadata import Json
 from index.store import Space, Store, Version
 
-_EXAMPLES = 8
+EXAMPLES = 8
 _MOST_CENTROIDS = 256
-_SAMPLES_PER_CENTROID = 128
+SAMPLES_PER_CENTROID = 128
 _REFIT_AFTER = 0.2  # the rows that are new to the centroids, as a share of the images
 
 
@@ -25,7 +25,7 @@ def largest(store: Store, space: Space, limit: int, offset: int) -> list[Json]:
         {
             "id": cluster,
             "size": size,
-            "examples": [member["id"] for member in members(store, space, cluster, _EXAMPLES, 0)],
+            "examples": [member["id"] for member in members(store, space, cluster, EXAMPLES, 0)],
         }
         for cluster, size in store.db.execute(query, (limit, offset)).fetchall()
     ]
@@ -59,8 +59,8 @@ def refit_if_stale(store: Store, side: int) -> None:
         space = store.space(side)
         if not (space and are_stale(store, version, space)):
             return
-        k = min(_MOST_CENTROIDS, round((version.images / 2) ** 0.5))
-        _, sample = vectors.sample(store, space, k * _SAMPLES_PER_CENTROID)
+        k = number_for(version.images)
+        _, sample = vectors.sample(store, space, k * SAMPLES_PER_CENTROID)
     if not len(sample):
         return
     centroids = fit_centroids(sample, min(k, len(sample)))
@@ -78,7 +78,13 @@ def refit_if_stale(store: Store, side: int) -> None:
         store.note_relabelling()
 
 
+def number_for(images: int) -> int:
+    return min(_MOST_CENTROIDS, round(sqrt(images / 2)))
+
+
 def fit_centroids(sample: Vectors, k: int) -> Vectors:
+    import faiss
+
     kmeans = faiss.Kmeans(sample.shape[1], k, spherical=True, min_points_per_centroid=1, seed=0)
     kmeans.train(sample)
     centroids: Vectors = kmeans.centroids

@@ -1,10 +1,11 @@
 """Compressed vectors that quickly find candidates, and the effort that makes them reliable.
 
-Vectors are reduced by PCA, rotated at random so that every pair of dimensions holds as much, and
-kept at four bits a pair in inverted lists, which FAISS scans in SIMD registers.
+Vectors are reduced by PCA and kept at a byte a dimension, in inverted lists. Product codes are
+smaller, but need so many more candidates that they are half as fast.
 """
 
 from dataclasses import dataclass
+from functools import lru_cache
 from math import ceil, sqrt
 from typing import Any, NamedTuple, Self
 
@@ -20,8 +21,8 @@ Mask = NDArray[np.bool_]
 K = 10  # the recall is of this many neighbours
 _AIM = 0.988  # on the sample, so that other queries get 0.98
 _QUERIES = 500
-_MOST_CANDIDATES = 2560
-_VARIANCE_KEPT = 0.98
+_MOST_CANDIDATES = 1280
+_VARIANCE_KEPT = 0.92
 _SAMPLES_PER_LIST = 40
 
 
@@ -45,21 +46,18 @@ class Codes:
         sample -= mean
         variances, axes = np.linalg.eigh(sample.T @ sample)
         needed = (np.cumsum(variances) > (1 - _VARIANCE_KEPT) * variances.sum()).sum()
-        dim = 16 * ceil(max(1, needed) / 16)
-        axes = axes[:, -dim:]
-        rotation = np.linalg.qr(rng.normal(size=(dim, dim)))[0][: axes.shape[1]]
-        projection = (axes @ rotation).astype(np.float32)
+        projection = np.ascontiguousarray(axes[:, -16 * ceil(max(1, needed) / 16) :])
 
-        lists: Any = faiss.index_factory(dim, f"IVF{count},PQ{dim // 2}x4fs")
+        lists: Any = faiss.index_factory(projection.shape[1], f"IVF{count},SQ8")
+        lists.by_residual = False
         lists.cp.niter, lists.cp.min_points_per_centroid = 6, 1
-        lists.pq.cp.niter, lists.pq.cp.min_points_per_centroid = 10, 1
         lists.train(sample @ projection)
         codes = cls(mean, projection, lists)
         codes.add(vectors)
         return codes
 
     def __str__(self) -> str:
-        return f"PCAR{self.lists.d},IVF{self.lists.nlist},PQ{self.lists.d // 2}x4fs"
+        return f"PCA{self.lists.d},IVF{self.lists.nlist},SQ8"
 
     def add(self, vectors: Vectors) -> None:
         for start in range(0, len(vectors), 2**15):
@@ -69,12 +67,17 @@ class Codes:
         self, queries: Vectors, probes: int, count: int, among: Mask | None = None
     ) -> Places:
         """For each query, roughly the nearest places, padded with −1."""
-        options = faiss.SearchParametersIVF()
-        options.nprobe = probes
+        options = _probing(probes)
         if among is not None:
             bits = np.packbits(among, bitorder="little")
-            options.sel = selector = faiss.IDSelectorBitmap(bits)  # noqa: F841 (keeps it alive)
-        places: Places = self.lists.search(self._reduce(queries), count, params=options)[1]
+            options = faiss.SearchParametersIVF(nprobe=probes, sel=faiss.IDSelectorBitmap(bits))
+        # The plain call, since its wrapper takes a tenth of the time of a search.
+        reduced, shape = self._reduce(queries), (len(queries), count)
+        distances, places = np.empty(shape, np.float32), np.empty(shape, np.int64)
+        point = faiss.swig_ptr
+        self.lists.search_c(
+            shape[0], point(reduced), count, point(distances), point(places), options
+        )
         return places
 
     def tune(self, vectors: Vectors) -> Effort | None:
@@ -88,7 +91,7 @@ class Codes:
         ranks = coarse.assign(self._reduce(queries), self.lists.nlist).argsort(axis=1)
         probes = 1 + int(np.quantile(np.take_along_axis(ranks, homes, axis=1), (1 + _AIM * 2) / 3))
 
-        count = 16 * K
+        count = 8 * K
         while count <= _MOST_CANDIDATES:
             found = self.candidates(queries, probes, count)
             # By score, since among equal vectors any will do.
@@ -104,9 +107,14 @@ class Codes:
         return (vectors - self.mean) @ self.projection
 
 
+@lru_cache(maxsize=64)
+def _probing(lists: int) -> Any:
+    return faiss.SearchParametersIVF(nprobe=lists)
+
+
 def cosines(queries: Vectors, vectors: Vectors, places: Places) -> Vectors:
     """Of each query with the vectors at its row of `places`, uncopied; −∞ for the place −1."""
     found = np.empty(places.shape, np.float32)
-    pointers = map(faiss.swig_ptr, (found, queries, vectors, places))
+    pointers = map(faiss.swig_ptr, [found, queries, vectors, places])
     faiss.fvec_inner_products_by_idx(*pointers, vectors.shape[1], *places.shape)
     return found

@@ -1,7 +1,7 @@
 """Embeddings out to a NumPy or Parquet file, a part at a time."""
 
 import zipfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import NamedTuple
@@ -11,8 +11,6 @@ import numpy as np
 from embed.atomic import atomically
 from embed.errors import LookalikeError
 from embed.session import Vectors
-from index import vectors
-from index.store import Space, Store
 
 
 class Part(NamedTuple):
@@ -24,14 +22,6 @@ class Part(NamedTuple):
 def check_export(file: Path) -> None:
     if file.suffix not in (".npz", ".parquet") or file.is_dir():
         raise LookalikeError(f"embeddings go to an .npz or a .parquet file, not to {file}")
-
-
-def stored_parts(store: Store, space: Space) -> Iterator[Part]:
-    for rows, embeddings in vectors.after(store, space):
-        query = "SELECT id, metadata FROM images WHERE row BETWEEN ? AND ? ORDER BY row"
-        found = store.db.execute(query, rows[[0, -1]].tolist())
-        ids, metadata = map(list, zip(*found, strict=True))
-        yield Part(ids, embeddings, metadata)
 
 
 def write_export(file: Path, parts: Iterable[Part], dim: int) -> int:

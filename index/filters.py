@@ -1,11 +1,10 @@
-"""Filters in MongoDB's style, parsed into tests of single fields that SQLite can answer."""
+"""Filters in MongoDB's style, parsed into tests of single fields."""
 
 import json
 from typing import Literal, NamedTuple
 
 from embed.errors import LookalikeError
-from index.metadata import CLUSTER, Value, to_value
-from index.store import Space
+from index.metadata import Value, to_value
 
 MOST_DEPTH = 16
 MOST_TESTS = 256
@@ -16,24 +15,11 @@ _OPERATORS = "$eq, $ne, $gt, $gte, $lt, $lte, $in, $nin, $exists and $not"
 
 
 class Test(NamedTuple):
-    """Passed by a row if one of its values for `key` meets the SQL `condition`."""
+    """Passed by an image if any one of its values for `key` passes."""
 
     key: str
-    condition: str
+    operator: str  # in, exists, >, >=, < or <=
     values: tuple[Value, ...]
-
-    def query(self, space: Space, after: int) -> tuple[str, tuple[Value, ...]]:
-        """SQL for the rows after `after` that pass, as one text with commas between them."""
-        # A plus keeps SQLite off an index: all rows are found by value, and the newest by row.
-        row, value = ("row", "+") if after else ("+row", "")
-        if self.key == CLUSTER:
-            table, condition = f"members{space.side}", self.condition.format(value + "cluster")
-            values = self.values
-        else:
-            table, condition = "fields", f"{value}key = ? AND {self.condition.format('value')}"
-            values = self.key, *self.values
-        query = f"SELECT group_concat(row) FROM {table} WHERE {row} > ? AND {condition}"
-        return query, (after, *values)
 
 
 class Group(NamedTuple):
@@ -89,13 +75,11 @@ def _operation(key: str, operator: str, operand: object, depth: int) -> Filter:
         value = to_value(operand)
         if isinstance(value, bytes):
             raise LookalikeError(f"{operator} in a filter takes a number or text")
-        # SQLite sorts numbers before text, and text before blobs.
-        kind = "{0} >= '' AND {0} < x''" if isinstance(value, str) else "{0} < ''"
-        return Test(key, f"{{0}} {_COMPARISONS[operator]} ? AND {kind}", (value,))
+        return Test(key, _COMPARISONS[operator], (value,))
     if operator == "$exists":
         if not isinstance(operand, bool):
             raise LookalikeError("$exists in a filter takes true or false")
-        return Group("any" if operand else "none", [Test(key, "1", ())])
+        return Group("any" if operand else "none", [Test(key, "exists", ())])
     if operator == "$not":
         return Group("none", [_field(key, operand, depth + 1)])
     raise LookalikeError(
@@ -109,7 +93,7 @@ def _among(key: str, items: list[object]) -> Test:
         raise LookalikeError(
             f"the filter on {key!r:.100} takes single values: for several, use $in"
         )
-    return Test(key, f"{{0}} IN ({','.join('?' * len(items))})", tuple(map(to_value, items)))
+    return Test(key, "in", tuple(map(to_value, items)))
 
 
 def _list(operator: str, operand: object) -> list[object]:

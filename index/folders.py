@@ -1,5 +1,7 @@
 """Embedding a whole folder without a collection: to save the vectors, or to score a model."""
 
+import shutil
+import zlib
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
@@ -8,11 +10,14 @@ from typing import Any
 import numpy as np
 
 from embed.console import progress, say
-from embed.embedder import Embedder
+from embed.embedder import Device, Embedder
 from embed.errors import LookalikeError
+from embed.home import folder_of
 from embed.labels import check_scorable
 from embed.metrics import Labelled, knn_accuracy, linear_accuracy, retrieval
+from embed.model import Model
 from embed.session import Vectors
+from index.collection import Collection
 from index.export import Part, write_export
 from index.plan import identify
 
@@ -47,6 +52,17 @@ def export_folder(embedder: Embedder, folder: Path, file: Path) -> int:
             raise LookalikeError("none of the images is readable")
 
     return write_export(file, parts(), embedder.model.dim)
+
+
+def export_resumably(model: Model, folder: Path, file: Path, ray: str, device: Device) -> int:
+    """Through a collection of its own, which keeps what an interrupted command had done."""
+    job = ascii((model.fingerprint, folder.absolute(), folder.resolve(), file.absolute()))
+    name = f"_embedding-{zlib.crc32(job.encode()):08x}"
+    with Collection.create(name, model.name, device) as work, progress("embedding") as update:
+        work.add(folder, prune=True, ray=ray, update=update)
+        count = work.export(file)
+    shutil.rmtree(folder_of("collection", name))
+    return count
 
 
 def evaluate(

@@ -12,7 +12,7 @@ Json = dict[str, Any]
 Value = str | int | float | bytes
 
 CLUSTER = "cluster"
-MOST_BYTES = 2**16
+MOST_BYTES = 2**16 - 1
 MOST_DEPTH = 16
 
 
@@ -25,7 +25,7 @@ def to_text(metadata: object) -> str:
     list(fields_of(metadata))
     text = json.dumps(metadata, ensure_ascii=False, separators=(",", ":"))
     if len(text.encode(errors="replace")) > MOST_BYTES:
-        raise LookalikeError(f"metadata is limited to {MOST_BYTES // 1024} KiB for an image")
+        raise LookalikeError("metadata is limited to 64 KiB for an image")
     return text
 
 
@@ -51,6 +51,8 @@ def to_value(item: object) -> Value:
         case None | bool():
             return json.dumps(item).encode()
         case str():
+            if item.encode(errors="replace").decode() != item:
+                raise LookalikeError(f"{item!r:.100} is not valid Unicode")
             return unicodedata.normalize("NFC", item)
         case int() if abs(item) < 2**63:
             return item

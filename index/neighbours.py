@@ -26,8 +26,8 @@ class Neighbours:
 
     def add(self, rows: Rows, vectors: Vectors) -> None:
         old, new = len(self.rows), len(self.rows) + len(rows)
-        self._vectors = grown(self._vectors, old, new)
-        self._room = grown(self._room[0], old, new), grown(self._room[1], old, new)
+        self._vectors = _grown(self._vectors, old, new)
+        self._room = _grown(self._room[0], old, new), _grown(self._room[1], old, new)
         self.rows, self.alive = self._room[0][:new], self._room[1][:new]
         self._vectors[old:new], self.rows[old:], self.alive[old:] = vectors, rows, True
         if self._start:
@@ -100,7 +100,7 @@ class Neighbours:
         return places[0, best], scores[best]
 
 
-def grown(array: np.ndarray, used: int, needed: int) -> np.ndarray:
+def _grown(array: np.ndarray, used: int, needed: int) -> np.ndarray:
     """Doubling keeps the cost of an addition constant."""
     if needed <= len(array):
         return array
@@ -111,9 +111,9 @@ def grown(array: np.ndarray, used: int, needed: int) -> np.ndarray:
 
 def _highest(scores: Vectors, k: int) -> Places:
     """In falling order, without those at −∞."""
-    if len(scores) > 16 * k:
+    if len(scores) > 32 * k:
         best = np.sort(scores.argpartition(-k)[-k:])
         best = best[(-scores[best]).argsort(kind="stable")]
     else:
         best = (-scores).argsort(kind="stable")[:k]
-    return best[scores[best] > -np.inf]
+    return best if len(best) and scores[best[-1]] > -np.inf else best[scores[best] > -np.inf]

@@ -1,15 +1,14 @@
 """Working out how a folder differs from what a collection holds of it. This changes nothing."""
 
-import hashlib
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from embed.errors import BrokenImageError, LookalikeError
 from embed.files import Report, find_names, folder_name
-from index import records
+from index.backend import Backend
+from index.bulk import digest_of
 from index.records import File
-from index.store import Store
 
 
 @dataclass
@@ -36,10 +35,8 @@ def identify(folder: Path, prefix: str | None, report: Report) -> dict[str, str]
     return names
 
 
-def plan(store: Store, folder: Path, names: dict[str, str], report: Report) -> Plan:
+def plan(folder: Path, names: dict[str, str], stored: dict[str, File], report: Report) -> Plan:
     """A clash of ids is refused here, before any work is done."""
-    with store.transaction():
-        stored = records.files_of(store, list(names))
     result, root = Plan(known=len(stored)), f"{folder.resolve()}".rstrip("/")
 
     suspects: list[tuple[str, File]] = []
@@ -79,12 +76,11 @@ def plan(store: Store, folder: Path, names: dict[str, str], report: Report) -> P
     return result
 
 
-def gone(store: Store, folder: Path, names: dict[str, str], work: Plan) -> dict[str, bytes]:
-    """The ids and paths of the folder's images whose files are no more."""
-    with store.transaction():
-        places = folder.resolve(), *work.former_places
-        stored = dict(pair for place in places for pair in records.files_in(store, place))
-    absent = {i: path for i, path in stored.items() if i not in names and _is_gone(path)}
+def gone(backend: Backend, folder: Path, names: dict[str, str], work: Plan) -> dict[str, File]:
+    """The folder's images whose files are no more."""
+    places = folder.resolve(), *work.former_places
+    stored = dict(pair for place in places for pair in backend.files_in(place).items())
+    absent = {i: file for i, file in stored.items() if i not in names and _is_gone(_path_of(file))}
     if absent and len(absent) == len(stored) and not work.known:
         raise LookalikeError(
             f"none of the {len(absent):,} images that were added from {folder} is there, so "
@@ -104,9 +100,8 @@ def _path_of(file: File) -> Path:
     return Path(os.fsdecode(file.path or b""))
 
 
-def _is_gone(place: bytes) -> bool:
+def _is_gone(path: Path) -> bool:
     """Not if it is only out of reach: unreadable, or behind a link to an absent drive."""
-    path = Path(os.fsdecode(place))
     for part in (path, *path.parents):
         try:
             part.lstat()
@@ -116,14 +111,3 @@ def _is_gone(place: bytes) -> bool:
             return False
         return part != path and part.exists()
     return False
-
-
-def digest_of(path: Path) -> bytes:
-    try:
-        with path.open("rb") as file:
-            digest = hashlib.sha256()
-            while chunk := file.read(2**16):  # `file_digest` would clear 256 KiB for every file
-                digest.update(chunk)
-            return digest.digest()
-    except OSError:
-        return b""  # which matches no file

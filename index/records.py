@@ -28,6 +28,12 @@ class File(NamedTuple):
 def check_id(image_id: str) -> None:
     if not (isinstance(image_id, str) and 0 < len(image_id) <= MOST_ID_CHARACTERS):
         raise LookalikeError(f"an id must be text of 1 to {MOST_ID_CHARACTERS:,} characters")
+    if image_id.encode(errors="replace").decode() != image_id:
+        raise LookalikeError(f"the id {image_id!r} is not valid Unicode")
+
+
+def no_such_image(image_id: str) -> NotFoundError:
+    return NotFoundError(f"no image has the id {image_id!r}")
 
 
 def put(
@@ -70,10 +76,9 @@ def delete(store: Store, ids: Iterable[str]) -> int:
 
 
 def row_of(store: Store, image_id: str) -> int:
-    check_id(image_id)
     row: int | None = store.one("SELECT row FROM images WHERE id = ?", image_id)
     if row is None:
-        raise NotFoundError(f"no image has the id {image_id!r}")
+        raise no_such_image(image_id)
     return row
 
 
@@ -84,11 +89,12 @@ def files_of(store: Store, ids: list[str]) -> dict[str, File]:
     return {found[0]: File._make(found[1:]) for found in store.db.execute(query, [json.dumps(ids)])}
 
 
-def files_in(store: Store, folder: Path) -> Iterable[tuple[str, bytes]]:
-    """The ids and paths of the images that were added from under `folder`."""
+def files_in(store: Store, folder: Path) -> dict[str, File]:
+    """Of the images that were added from under `folder`."""
     prefix = os.fsencode(folder).rstrip(b"/") + b"/"
-    query = "SELECT id, path FROM images WHERE substr(path, 1, ?) = ?"
-    return store.db.execute(query, (len(prefix), prefix))
+    query = "SELECT id, path, size, modified, digest FROM images WHERE substr(path, 1, ?) = ?"
+    found = store.db.execute(query, (len(prefix), prefix))
+    return {each[0]: File._make(each[1:]) for each in found}
 
 
 def original(store: Store, row: int) -> Source:

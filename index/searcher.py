@@ -9,6 +9,7 @@ from embed.session import Vectors
 from index import vectors
 from index.codes import Mask
 from index.filters import Filter, Test
+from index.metadata import CLUSTER, Value
 from index.neighbours import Neighbours
 from index.snapshot import DamagedError, Snapshot
 from index.store import Space, Store, Version
@@ -96,7 +97,7 @@ class Searcher:
         rows = self.neighbours.rows
         mask = self._masks.pop(test, np.zeros(0, bool))
         if len(mask) < len(rows):
-            query, values = test.query(space, after=int(rows[len(mask) - 1]) if len(mask) else 0)
+            query, values = _sql(test, space, after=int(rows[len(mask) - 1]) if len(mask) else 0)
             passed = np.sort(vectors.to_rows(self._store.one(query, *values)))
             mask = np.pad(mask, (0, len(rows) - len(mask)))
             mask[self.neighbours.places_of(passed)] = True
@@ -104,3 +105,21 @@ class Searcher:
         if len(self._masks) > _REMEMBERED_TESTS:
             self._masks.popitem(last=False)
         return mask
+
+
+def _sql(test: Test, space: Space, after: int) -> tuple[str, tuple[Value, ...]]:
+    """For the rows after `after` that pass, as one text with commas between them."""
+    # A plus keeps SQLite off an index: all rows are found by value, and the newest by row.
+    row, plus = ("row", "+") if after else ("+row", "")
+    if test.key == CLUSTER:
+        source, value, values = f"members{space.side} WHERE", f"{plus}cluster", test.values
+    else:
+        source, value, values = f"fields WHERE {plus}key = ? AND", "value", (test.key, *test.values)
+    if test.operator == "exists":
+        condition = "true"
+    elif test.operator == "in":
+        condition = f"{value} IN ({','.join('?' * len(test.values))})"
+    else:  # SQLite sorts numbers before text, and text before blobs
+        kind = f">= '' AND {value} < x''" if isinstance(test.values[0], str) else "< ''"
+        condition = f"{value} {test.operator} ? AND {value} {kind}"
+    return f"SELECT group_concat(row) FROM {source} {condition} AND {row} > ?", (*values, after)

@@ -45,8 +45,12 @@ def cluster_scores(store: Store, space: Space, outputs: Outputs) -> Vectors:
     """Image × cluster cosines; no columns before the first centroids are fitted."""
     if outputs.scores is not None:
         return outputs.scores
+    return outputs.embeddings @ centroids(store, space).T
+
+
+def centroids(store: Store, space: Space) -> Vectors:
     found = store.db.execute(f"SELECT vector FROM centroids{space.side} ORDER BY id")
-    return outputs.embeddings @ from_blobs([blob for (blob,) in found], space.dim).T
+    return from_blobs([blob for (blob,) in found], space.dim)
 
 
 def of_rows(store: Store, space: Space, rows: Sequence[int]) -> Vectors:

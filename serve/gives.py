@@ -111,7 +111,7 @@ class CollectionInfo(Gives):
     images: int
     clusters: int
     index: str
-    recall: float
+    recall: float | None
     migration: Migration | None
 
 

@@ -17,7 +17,7 @@ _REFUSALS = {
     "404": "No image or cluster has that id.",
     "413": "The request is over a limit of size.",
     "429": "Too many requests are waiting; see Retry-After.",
-    "503": "There is no such model or collection yet; see Retry-After.",
+    "503": "There is no such model or collection yet, or Milvus is out of reach; see Retry-After.",
     "507": "The disk is full, or cannot be used.",
 }
 

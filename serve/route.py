@@ -12,7 +12,13 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 
-from embed.errors import LookalikeError, NotFoundError, NotReadyError, StorageError
+from embed.errors import (
+    LookalikeError,
+    NotFoundError,
+    NotReadyError,
+    StorageError,
+    UnreachableError,
+)
 from embed.stages import stage
 from serve import metrics
 from serve.reading import read
@@ -20,7 +26,7 @@ from serve.takes import Takes
 
 MOST_IN_FLIGHT = 256
 
-_STATUSES = {NotFoundError: 404, NotReadyError: 503, StorageError: 507}
+_STATUSES = {NotFoundError: 404, NotReadyError: 503, UnreachableError: 503, StorageError: 507}
 
 
 class Route:

@@ -51,9 +51,10 @@ def wait_for(condition, process, seconds=120):
 
 
 @contextmanager
-def serving(home, *bento, cwd=ROOT, **environment):
+def serving(home, *bento, cwd=ROOT, python=sys.executable, **environment):
     """A real `bentoml serve`. Yields a client, with the server's `process` and `log`."""
-    port, log = free_port(), home.with_suffix(".log")
+    port = free_port()
+    log = home.with_suffix(f".{port}.log")
     env = os.environ | {
         "LOOKALIKE_HOME": str(home),
         "BENTOML_HOME": str(home.with_suffix(".bentoml")),
@@ -61,7 +62,7 @@ def serving(home, *bento, cwd=ROOT, **environment):
         **environment,
     }
     env.pop("BENTOML_DO_NOT_TRACK", None)
-    command = [Path(sys.executable).with_name("bentoml"), "serve", *bento, "--port", str(port)]
+    command = [python, "-m", "bentoml", "serve", *bento, "--port", str(port)]
     with (
         log.open("w") as output,
         subprocess.Popen(command, cwd=cwd, env=env, stdout=output, stderr=output) as process,

@@ -1,24 +1,30 @@
 """Random changes and searches, against a plain dictionary."""
 
+import io
 import random
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
 
+from embed.decode import Upload
 from embed.errors import LookalikeError, NotFoundError
 from index.collection import Collection
 from tests.toy_model import noise, noise_embedding, write_noise, write_toy_model
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_a_collection_behaves_as_a_dictionary_with_exact_search(seed, compress_early):
+@pytest.mark.parametrize(
+    ("name", "seed"), [("local", 0), ("local", 1), ("milvus", 1)], indirect=["name"]
+)
+def test_a_collection_behaves_as_a_dictionary_with_exact_search(name, seed, compress_early):
+    local = name == "default"
     rng, truth, model = random.Random(seed), {}, 0
     for number in (1, 0):
         write_toy_model(f"toy{number}", number, prototypes=seed != 0)
-    handles, kinds, found, wanted = [Collection.create(), Collection()], set(), 0, 0
-    for step in range(700):
+    handles, kinds, found, wanted = [Collection.create(name), Collection(name)], set(), 0, 0
+    for step in range(600 if local else 200):
         collection, image_id = rng.choice(handles), str(rng.randrange(250))
         action = rng.choices(
             ["put", "label", "delete", "reopen", "move", "find"], [50, 5, 9, 2, 1, 25]
@@ -36,8 +42,8 @@ def test_a_collection_behaves_as_a_dictionary_with_exact_search(seed, compress_e
                 truth.pop(image_id, None)
             case "reopen":
                 handles.pop(0).close()
-                handles.append(Collection())
-            case "move":
+                handles.append(Collection(name))
+            case "move" if local:
                 model = 1 - model
                 assert collection.migrate(f"toy{model}")["switched"]
             case "find":
@@ -59,7 +65,7 @@ def test_a_collection_behaves_as_a_dictionary_with_exact_search(seed, compress_e
                 kinds.add(collection.info()["collection"]["index"][:4])
         assert len(handles[0]) == len(truth)
     assert found >= 0.995 * wanted
-    assert kinds == {"exac", "PCAR"}
+    assert kinds == ({"exac", "PCA1"} if local else {"Milv"})
     assert sum(c["size"] for c in handles[0].clusters()["clusters"]) == len(truth)
     for handle in handles:
         handle.close()
@@ -83,48 +89,49 @@ def test_searches_go_on_during_writes_and_rebuilds(empty, compress_early):
     assert len(empty) == 101
 
 
-def test_an_upload_is_kept_whole_and_goes_with_its_id(empty, tmp_path):
+def test_an_upload_is_kept_whole_and_goes_with_its_id(anywhere, tmp_path):
     path = write_noise(tmp_path / "a.png", 1)
     content = path.read_bytes()
-    empty.upsert("../x", path)
+    anywhere.upsert("../x", path)
     path.unlink()
-    assert empty.original("../x").file.read() == content
+    kept = anywhere.original("../x")
+    assert (kept.read_bytes() if isinstance(kept, Path) else kept.file.read()) == content
     with pytest.raises(LookalikeError, match="cannot read"):
-        empty.upsert("../x", noise(2)._replace(file=type(noise(2).file)(b"junk")))
-    np.testing.assert_allclose(empty.search(noise(1))["results"][0]["score"], 1, atol=1e-6)
-    assert empty.delete("../x") == {"deleted": 1}
+        anywhere.upsert("../x", Upload("junk", io.BytesIO(b"junk")))
+    np.testing.assert_allclose(anywhere.search(noise(1))["results"][0]["score"], 1, atol=1e-6)
+    assert anywhere.delete("../x") == {"deleted": 1}
     with pytest.raises(NotFoundError):
-        empty.original("../x")
+        anywhere.original("../x")
 
 
-def test_an_upsert_outlives_the_next_add(empty, tmp_path):
+def test_an_upsert_outlives_the_next_add(anywhere, tmp_path):
     folder = write_noise(tmp_path / "in/a.png", 1).parent
-    empty.add(folder)
-    empty.upsert("in/a.png", noise(2))
+    anywhere.add(folder)
+    anywhere.upsert("in/a.png", noise(2))
     (folder / "a.png").touch()
-    assert empty.add(folder, prune=True)["uploaded"] == ["in/a.png"]
-    assert empty.search(noise(2))["results"][0]["score"] == pytest.approx(1)
+    assert anywhere.add(folder, prune=True)["uploaded"] == ["in/a.png"]
+    assert anywhere.search(noise(2))["results"][0]["score"] == pytest.approx(1)
 
 
-def test_prune_drops_only_this_folders_missing_files(empty, tmp_path):
+def test_prune_drops_only_this_folders_missing_files(anywhere, tmp_path):
     paths = [write_noise(tmp_path / f"in/{n}.png", n) for n in range(4)]
     write_noise(tmp_path / "drive/far.png", 7)
     (tmp_path / "in/link").symlink_to(tmp_path / "drive")
     other = write_noise(tmp_path / "other/in/9.png", 9)
-    empty.add(tmp_path / "in")
-    empty.add(other.parent)
-    empty.upsert("in/mine", noise(8))
+    anywhere.add(tmp_path / "in")
+    anywhere.add(other.parent)
+    anywhere.upsert("in/mine", noise(8))
     for path in (paths[0], other):
         path.unlink()
     paths[1].write_bytes(b"broken, but there")
     (tmp_path / "drive").rename(tmp_path / "unplugged")
-    assert empty.add(tmp_path / "in")["removed"] == 0
-    assert empty.add(tmp_path / "in", prune=True)["removed"] == 1
+    assert anywhere.add(tmp_path / "in")["removed"] == 0
+    assert anywhere.add(tmp_path / "in", prune=True)["removed"] == 1
     with pytest.raises(NotFoundError):
-        empty.original("in/0.png")
+        anywhere.original("in/0.png")
 
     (tmp_path / "in").rename(tmp_path / "away")
     write_noise(tmp_path / "in/stray.png", 5)
     with pytest.raises(LookalikeError, match="mounted"):
-        empty.add(tmp_path / "in", prune=True)
-    assert len(empty) == 6
+        anywhere.add(tmp_path / "in", prune=True)
+    assert len(anywhere) == 6

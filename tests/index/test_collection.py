@@ -18,9 +18,9 @@ def folder(tmp_path):
 
 
 @pytest.fixture
-def opener():
+def opener(name):
     with ExitStack() as stack:
-        yield lambda model=None: stack.enter_context(Collection.create("default", model))
+        yield lambda model=None: stack.enter_context(Collection.create(name, model))
 
 
 @pytest.fixture

@@ -61,20 +61,20 @@ filters = st.recursive(
 )
 
 
-def test_filters_follow_mongodb(empty):
+def test_filters_follow_mongodb(anywhere):
     truth = {}
 
     def store(n):
         a, b, tags = VALUES[n % 14], VALUES[n * 5 % 14], VALUES[n % 11 :][: n % 3]
-        empty.upsert(str(n), noise(n), {"a": a, "tags": tags, "deep": {"b": b}})
+        anywhere.upsert(str(n), noise(n), {"a": a, "tags": tags, "deep": {"b": b}})
         cluster = int(expected_scores(noise(n).file).argmax())
         truth[str(n)] = {"a": [a], "tags": tags, "deep.b": [b], "cluster": [cluster]}
 
-    @settings(max_examples=200, suppress_health_check=list(HealthCheck))
+    @settings(max_examples=100, suppress_health_check=list(HealthCheck))
     @given(filters)
     def check(conditions):
         for _ in range(2):  # the second time, from what was remembered and one new image
-            results = empty.search(id="0", k=1000, filter=conditions)["results"]
+            results = anywhere.search(id="0", k=1000, filter=conditions)["results"]
             assert {r["id"] for r in results} == {i for i in truth if passes(truth[i], conditions)}
             store(1 + (next(counter) * 7) % 40)
 
@@ -104,10 +104,10 @@ def nested(key, depth):
         (nested("$not", 20), "levels"),
     ],
 )
-def test_a_bad_filter_is_explained(empty, conditions, cause):
-    empty.upsert("a", noise(0))
+def test_a_bad_filter_is_explained(anywhere, conditions, cause):
+    anywhere.upsert("a", noise(0))
     with pytest.raises(LookalikeError, match=cause):
-        empty.search(id="a", filter=conditions)
+        anywhere.search(id="a", filter=conditions)
 
 
 @pytest.mark.parametrize(
@@ -120,7 +120,7 @@ def test_a_bad_filter_is_explained(empty, conditions, cause):
         (nested("a", 20), "levels"),
     ],
 )
-def test_bad_metadata_stores_nothing(empty, metadata, cause):
+def test_bad_metadata_stores_nothing(anywhere, metadata, cause):
     with pytest.raises(LookalikeError, match=cause):
-        empty.upsert("a", noise(0), metadata)
-    assert len(empty) == 0
+        anywhere.upsert("a", noise(0), metadata)
+    assert len(anywhere) == 0

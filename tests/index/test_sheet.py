@@ -53,14 +53,14 @@ def test_what_is_ambiguous_is_refused(content, cause):
         read_sheet("m.csv", content, IDS)
 
 
-def test_a_sheet_merges_into_the_metadata_and_reaches_filters(empty, tmp_path):
+def test_a_sheet_merges_into_the_metadata_and_reaches_filters(anywhere, tmp_path):
     path, sheet = write_noise(tmp_path / "in/a.png", 0), tmp_path / "m.csv"
     sheet.write_text("sku,image,year\n7,a.png,2020\n8,b.png,2021\n")
-    counts = empty.add(path.parent, metadata=sheet)
+    counts = anywhere.add(path.parent, metadata=sheet)
     assert counts["metadata"] == {"matched": 1, "unmatched": ["b.png"]}
-    assert not empty.search(path, filter={"site": "A"})["results"]
+    assert not anywhere.search(path, filter={"site": "A"})["results"]
     sheet.write_text("image,year,site\na.png,,A\n")
-    empty.load_metadata(sheet)
-    empty.add(write_noise(path, 1).parent)
-    [result] = empty.search(path, filter={"site": "A"})["results"]
+    anywhere.load_metadata(sheet)
+    anywhere.add(write_noise(path, 1).parent)
+    [result] = anywhere.search(path, filter={"site": "A"})["results"]
     assert result["metadata"] == {"sku": 7, "site": "A"}

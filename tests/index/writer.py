@@ -7,6 +7,8 @@ from pathlib import Path
 
 from index import snapshot
 from index.collection import Collection
+from index.store import Store
+from index.upkeep import upkeep_lock
 from tests.toy_model import noise, write_noise
 
 SMALL = 40
@@ -14,7 +16,7 @@ SMALL = 40
 
 def main(task, seed, folder):
     snapshot.EXACT_UP_TO = SMALL
-    rng, collection = random.Random(seed), Collection()
+    rng, collection, store = random.Random(seed), Collection(), Store("default")
 
     def change(changes, action, *arguments):
         print(json.dumps(changes), flush=True)
@@ -35,8 +37,8 @@ def main(task, seed, folder):
         elif task == "migrate":
             collection.migrate("other" if collection.model.name == "toy" else "toy")
         elif task == "rebuild":
-            collection._upkeep.wait()
-            snapshot.rebuild(collection._writer, collection._writer.version().live.side)
+            with upkeep_lock(store):
+                snapshot.rebuild(store, 0)
 
 
 if __name__ == "__main__":

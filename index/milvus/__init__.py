@@ -1,0 +1,1 @@
+"""A collection on Milvus, which any number of machines can share."""

@@ -1,0 +1,244 @@
+"""A collection's operations on Milvus. There are no transactions: the last write of an id wins."""
+
+import json
+import os
+import shutil
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from embed.atomic import atomically
+from embed.decode import Source
+from embed.errors import LookalikeError, NotFoundError, NotReadyError
+from embed.home import check_format, home
+from embed.session import Outputs, Vectors
+from index import clusters, metadata
+from index.backend import Binding, Check, Entry, ModelSwitchedError
+from index.export import Part
+from index.filters import Filter
+from index.metadata import Json
+from index.milvus import fields, schema
+from index.milvus.client import MOST_HITS, Client
+from index.milvus.schema import key_of
+from index.records import File, no_such_image
+
+
+class Milvus:
+    def __init__(self, url: str) -> None:
+        if not schema.exists(url):
+            raise NotReadyError(
+                f"there is no collection {url} yet: "
+                f"make it with `python -m index add IMAGES --collection {url}`"
+            )
+        self._url, self._images, self._model = url, Client(url), Client(url, schema.MODEL)
+
+    def binding(self) -> Binding:
+        [row] = self._model.get([schema.BINDING], ["text"])
+        facts = json.loads(row["text"])
+        check_format(self._url, facts.pop("format"), schema.FORMAT)
+        return Binding(**facts)
+
+    def count(self) -> int:
+        return self._images.count()
+
+    def ids(self) -> list[str]:
+        return [row["id"] for page in self._images.scan("", ["id"]) for row in page]
+
+    def files_of(self, ids: list[str]) -> dict[str, File]:
+        return {row["id"]: schema.to_file(row["file"]) for row in self._get(ids, "file")}
+
+    def files_in(self, folder: Path) -> dict[str, File]:
+        prefix = os.fsencode(folder).rstrip(b"/") + b"/"
+        rows = (row for page in self._images.scan("", ["id", "file"]) for row in page)
+        files = ((row["id"], schema.to_file(row["file"])) for row in rows)
+        return {image_id: file for image_id, file in files if (file.path or b"").startswith(prefix)}
+
+    def original(self, image_id: str) -> Source:
+        if not (file := self.files_of([image_id]).get(image_id)):
+            raise no_such_image(image_id)
+        return Path(os.fsdecode(file.path)) if file.path else self._upload(image_id, file)
+
+    def put(
+        self, fingerprint: str, entries: Sequence[Entry], outputs: Outputs, check: Check | None
+    ) -> None:
+        all_scores = self.cluster_scores(fingerprint, outputs)
+        memberships = list(map(schema.membership, all_scores))
+        self.write(entries, outputs.embeddings, memberships, check)
+
+    def write(
+        self,
+        entries: Sequence[Entry],
+        embeddings: Vectors,
+        memberships: list[Json],
+        check: Check | None = None,
+    ) -> None:
+        old = {row["id"]: row for row in self._get([e.id for e in entries], "file", "metadata")}
+        owners = {image_id: schema.to_file(row["file"]) for image_id, row in old.items()}
+        if check:
+            check(owners)
+        rows = []
+        for entry, embedding, membership in zip(entries, embeddings, memberships, strict=True):
+            kept = json.loads(old[entry.id]["metadata"]) if entry.id in old else {}
+            rows.append(
+                _labelled(entry.id, kept if entry.metadata is None else entry.metadata)
+                | {"file": schema.to_text(entry.file), "sketch": entry.sketch.hex()}
+                | {"embedding": embedding, **membership}
+            )
+            if entry.original:
+                with (
+                    atomically(self._upload(entry.id, entry.file)) as draft,
+                    draft.open("wb") as to,
+                ):
+                    entry.original.seek(0)
+                    shutil.copyfileobj(entry.original, to)
+        self._images.write("upsert", rows)
+        self._drop_uploads(
+            {e.id: owners[e.id] for e in entries if owners.get(e.id, e.file) != e.file}
+        )
+
+    def relocate(self, files: dict[str, File]) -> None:
+        self._update([{"key": key_of(i), "file": schema.to_text(f)} for i, f in files.items()])
+
+    def relabel(self, ids: Iterable[str], change: Callable[[str, Json], Json]) -> int:
+        found = self._get(list(ids), "metadata")
+        rows = [_labelled(r["id"], change(r["id"], json.loads(r["metadata"]))) for r in found]
+        self._update(rows)
+        return len(rows)
+
+    def delete(self, ids: Sequence[str], only_if: dict[str, File] | None = None) -> int:
+        found = self.files_of(list(ids))
+        files = {i: file for i, file in found.items() if not only_if or only_if[i] == file}
+        self._images.write("delete", list(map(key_of, files)))
+        self._drop_uploads(files)
+        return len(files)
+
+    def search(
+        self, fingerprint: str | None, query: Vectors | str, k: int, wanted: Filter | None
+    ) -> list[Json]:
+        if isinstance(query, str):
+            if not (found := list(self._get([query], "embedding"))):
+                raise no_such_image(query)
+            query = np.array(found[0]["embedding"], np.float32)
+        condition = fields.expression(wanted) if wanted else ""
+        return [
+            {"id": row["id"], "score": score, "metadata": json.loads(row["metadata"])}
+            for row, score in self._best("embedding", query, condition, k, 0, "metadata")
+        ]
+
+    def cluster_scores(self, fingerprint: str, outputs: Outputs) -> Vectors:
+        if fingerprint != self.binding().fingerprint:
+            raise ModelSwitchedError
+        if outputs.scores is not None:
+            return outputs.scores
+        return outputs.embeddings @ self.centroids().T
+
+    def clusters(self, limit: int, offset: int) -> Json:
+        sizes = {cluster: self._size(cluster) for cluster in self._clusters_in_use()}
+        largest = sorted(sizes, key=lambda cluster: (-sizes[cluster], cluster))[offset:][:limit]
+        examples = {c: [m["id"] for m in self._members(c, clusters.EXAMPLES, 0)] for c in largest}
+        listed = [{"id": c, "size": sizes[c], "examples": examples[c]} for c in largest]
+        return {"total": len(sizes), "clusters": listed}
+
+    def cluster(self, cluster: int, limit: int, offset: int) -> Json:
+        if not (size := self._size(cluster)):
+            raise NotFoundError(f"no image is in cluster {cluster}")
+        if limit + offset > MOST_HITS:
+            raise LookalikeError(f"Milvus lists only a cluster's first {MOST_HITS:,} members")
+        return {"id": cluster, "size": size, "members": self._members(cluster, limit, offset)}
+
+    def parts(self) -> Iterator[Part]:
+        for page in self._images.scan("", ["id", "embedding", "metadata"]):
+            ids, texts = ([row[field] for row in page] for field in ("id", "metadata"))
+            yield Part(ids, _embeddings(page), texts)
+
+    def summary(self) -> Json:
+        counts = {"images": self.count(), "clusters": len(self._clusters_in_use())}
+        return counts | {"index": "Milvus", "recall": None, "migration": None}
+
+    def tend(self, wait: bool) -> None:
+        """k-means is fitted once, by the first `add`: replicas could not switch together."""
+        if not wait or not self._images.count("cluster < 0"):
+            return
+        if not len(centroids := self.centroids()):
+            k, sample = clusters.number_for(self.count()), []
+            for part in self.parts():  # in the order of their hashed ids, and so at random
+                sample += list(part.embeddings)
+                if len(sample) >= k * clusters.SAMPLES_PER_CENTROID:
+                    break
+            self.set_centroids(centroids := clusters.fit_centroids(np.array(sample), k))
+        for page in self._images.scan("cluster < 0", ["key", "embedding"]):
+            pairs = zip(page, _embeddings(page) @ centroids.T, strict=True)
+            self._update([{"key": row["key"], **schema.membership(s)} for row, s in pairs])
+
+    def set_centroids(self, centroids: Vectors) -> None:
+        rows = [{"key": f"{n:05}", "text": "", "embedding": c} for n, c in enumerate(centroids)]
+        self._model.write("upsert", rows)
+
+    def warm_up(self) -> None:
+        self.count()
+
+    def is_replaced(self) -> bool:
+        return False  # every call names the collection anew
+
+    def close(self) -> None:
+        """The connection is the process's, and stays."""
+
+    def _get(self, ids: Sequence[str], *wanted: str) -> Iterator[Json]:
+        return self._images.get(list(dict.fromkeys(map(key_of, ids))), ["id", *wanted])
+
+    def _update(self, rows: list[Json]) -> None:
+        self._images.write("upsert", rows, partial_update=True)
+
+    def _best(
+        self, field: str, query: Vectors, condition: str, limit: int, offset: int, *wanted: str
+    ) -> list[tuple[Json, float]]:
+        [hits] = self._images.read(
+            "search", [query], condition, limit, ["id", *wanted], anns_field=field, offset=offset
+        )
+        return [(hit["entity"], max(-1.0, min(1.0, hit["distance"]))) for hit in hits]
+
+    def _members(self, cluster: int, limit: int, offset: int) -> list[Json]:
+        best = self._best("fit", np.array([1, 0], "f4"), f"cluster == {cluster}", limit, offset)
+        return [{"id": row["id"], "score": score} for row, score in best]
+
+    def _size(self, cluster: int) -> int:
+        return self._images.count(f"cluster == {cluster}")
+
+    def _clusters_in_use(self) -> list[int]:
+        """Each query finds some more, until none is left."""
+        found = {-1.0}
+        while rows := self._images.read(
+            "query", f"cluster not in {sorted(found)}", ["cluster"], limit=1024
+        ):
+            found |= {float(row["cluster"]) for row in rows}
+        return [int(cluster) for cluster in found if cluster >= 0]
+
+    def centroids(self) -> Vectors:
+        rows = self._model.read("query", fields.ALL, ["key", "embedding"], limit=MOST_HITS)
+        return _embeddings(sorted(rows, key=lambda row: row["key"]))[:-1]  # without the binding
+
+    def _upload(self, image_id: str, file: File) -> Path:
+        """Milvus cannot hold a file, so uploads are kept in the home, which replicas share."""
+        key = key_of(image_id)
+        return (
+            home()
+            / "uploads"
+            / self._url.rpartition("/")[2]
+            / key[:2]
+            / f"{key}-{file.digest.hex()}"
+        )
+
+    def _drop_uploads(self, files: dict[str, File]) -> None:
+        for image_id, file in files.items():
+            if file.path is None:
+                self._upload(image_id, file).unlink(missing_ok=True)
+
+
+def _labelled(image_id: str, labels: Json) -> Json:
+    row = {"key": key_of(image_id), "id": image_id, "metadata": metadata.to_text(labels)}
+    return row | fields.encode(labels)
+
+
+def _embeddings(rows: list[Json]) -> Vectors:
+    return np.array([row["embedding"] for row in rows], np.float32)
