@@ -23,7 +23,7 @@ from embed.home import folder_of, unused_name
 from embed.parallel import CORES
 from embed.session import Session
 
-_PHOTOS, _SMALL_IMAGES, _BATCH = 200, 50_000, 8
+_PHOTOS, _SMALL_IMAGES, _BATCH = 160, 50_000, 8
 
 
 def measure_models(web: Path, camera: Path) -> Iterator[Row]:

@@ -32,7 +32,7 @@ def embed_files(embedder: Embedder, paths: Iterable[Path], report: Report) -> It
             yield path
 
     batches = (
-        Embedded([*zip(done, map(digests.pop, done), map(sketch, pixels), strict=True)], outputs)
+        Embedded([*zip(done, map(digests.pop, done), sketch(pixels), strict=True)], outputs)
         for done, pixels, outputs in embedder.stream(hashed(), report)
     )
     while several := list(islice(batches, AT_ONCE // embedder.batch_size)):

@@ -4,7 +4,6 @@ Vectors are reduced by PCA and kept at a byte a dimension, in inverted lists. Pr
 smaller, but need so many more candidates that they are half as fast.
 """
 
-from dataclasses import dataclass
 from functools import lru_cache
 from math import ceil, sqrt
 from typing import Any, NamedTuple, Self
@@ -27,16 +26,19 @@ _SAMPLES_PER_LIST = 40
 
 
 class Effort(NamedTuple):
-    probes: int  # lists that are scanned
+    reach: float  # lists up to this remote are scanned
     candidates: int  # that are then scored exactly
     recall: float
 
 
-@dataclass(frozen=True)
 class Codes:
-    mean: Vectors
-    projection: Vectors  # dim × fewer
-    lists: Any  # FAISS's index, whose ids are places
+    def __init__(self, mean: Vectors, projection: Vectors, lists: Any) -> None:
+        """`projection` is dim × fewer, and `lists` FAISS's index, whose ids are places."""
+        self.mean, self.projection, self.lists = mean, projection, lists
+        self._offset = mean @ projection
+        centroids = lists.quantizer.reconstruct_n()
+        self._centroids, self._squares = -2 * centroids, np.square(centroids).sum(axis=1)
+        self._ranks = np.arange(1, len(centroids) + 1, dtype=np.float32)
 
     @classmethod
     def build(cls, vectors: Vectors) -> Self:
@@ -63,21 +65,27 @@ class Codes:
         for start in range(0, len(vectors), 2**15):
             self.lists.add(self._reduce(vectors[start : start + 2**15]))
 
-    def candidates(
-        self, queries: Vectors, probes: int, count: int, among: Mask | None = None
-    ) -> Places:
-        """For each query, roughly the nearest places, padded with −1."""
+    def near(self, query: Vectors, reach: float, count: int) -> Places:
+        """Roughly the nearest places in the lists within `reach`, padded with −1."""
+        reduced = self._reduce(query)
+        lists, distances, remoteness = self._lists_near(reduced)
+        probes = int(remoteness.searchsorted(reach, "right"))
+        found, places = np.empty(count, np.float32), np.empty(count, np.int64)
+        # FAISS's plain calls, since its Python wrappers would take a fifth of the time.
+        pointers = map(faiss.swig_ptr, [lists, distances, found, places])
         options = _probing(probes)
-        if among is not None:
-            bits = np.packbits(among, bitorder="little")
-            options = faiss.SearchParametersIVF(nprobe=probes, sel=faiss.IDSelectorBitmap(bits))
-        # The plain call, since its wrapper takes a tenth of the time of a search.
-        reduced, shape = self._reduce(queries), (len(queries), count)
-        distances, places = np.empty(shape, np.float32), np.empty(shape, np.int64)
-        point = faiss.swig_ptr
-        self.lists.search_c(
-            shape[0], point(reduced), count, point(distances), point(places), options
+        self.lists.search_preassigned_c(
+            1, faiss.swig_ptr(reduced), count, *pointers, False, options
         )
+        return places
+
+    def among(self, query: Vectors, passing: Mask, count: int) -> Places:
+        """Roughly the nearest places that pass, from all lists."""
+        bits = np.packbits(passing, bitorder="little")
+        options = faiss.SearchParametersIVF(
+            nprobe=self.lists.nlist, sel=faiss.IDSelectorBitmap(bits)
+        )
+        places: Places = self.lists.search(self._reduce(query[None]), count, params=options)[1][0]
         return places
 
     def tune(self, vectors: Vectors) -> Effort | None:
@@ -85,26 +93,42 @@ class Codes:
         own = np.sort(np.random.default_rng(1).permutation(len(vectors))[:_QUERIES])
         queries = vectors[own]
         scores, truth = faiss.knn(queries, vectors, K + 1, faiss.METRIC_INNER_PRODUCT)
-        # Where its true neighbours' lists come in a query's order of lists says how many to scan.
-        coarse = self.lists.quantizer
-        homes = coarse.assign(self._reduce(vectors[truth[:, 1:].ravel()]), 1).reshape(-1, K)
-        ranks = coarse.assign(self._reduce(queries), self.lists.nlist).argsort(axis=1)
-        probes = 1 + int(np.quantile(np.take_along_axis(ranks, homes, axis=1), (1 + _AIM * 2) / 3))
+        # How remote the true neighbours' lists are says how far to reach.
+        homes = self.lists.quantizer.assign(self._reduce(vectors[truth[:, 1:].ravel()]), 1)
+        needed: list[float] = []
+        for query, its_homes in zip(self._reduce(queries), homes.reshape(-1, K, 1), strict=True):
+            lists, _, remoteness = self._lists_near(query)
+            needed += np.where(lists == its_homes, remoteness, remoteness[-1]).min(axis=1).tolist()
+        reach, count = float(np.quantile(needed, (1 + 2 * _AIM) / 3, method="higher")), 8 * K
 
-        count = 8 * K
         while count <= _MOST_CANDIDATES:
-            found = self.candidates(queries, probes, count)
+            found = np.stack([self.near(query, reach, count) for query in queries])
             # By score, since among equal vectors any will do.
             good = cosines(queries, vectors, found) >= scores[:, -1:] - 1e-6
             recalls = (good & (found != own[:, None])).cumsum(axis=1).clip(max=K).mean(axis=0) / K
             if recalls[-1] >= _AIM:
                 enough = int(np.argmax(recalls >= _AIM))
-                return Effort(probes, enough + 1, round(float(recalls[enough]), 4))
-            probes, count = ceil(1.25 * probes), 2 * count
+                return Effort(reach, enough + 1, round(float(recalls[enough]), 4))
+            reach, count = 1.5 * reach, 2 * count
         return None
 
+    def _lists_near(self, reduced: Vectors) -> tuple[Places, Vectors, Vectors]:
+        """The lists, the nearest first, with their relative distances and their remoteness.
+
+        That grows with a list's rank and with how much further it is than the first, so a query in
+        a tight group scans few lists, and one between groups many: half as many in all.
+        """
+        distances = self._centroids @ reduced
+        distances += self._squares
+        lists = distances.argsort()
+        distances = distances[lists]
+        first = max(1e-6, float(distances[0] + reduced @ reduced))
+        return lists, distances, (distances - distances[0]) * (self._ranks / first)
+
     def _reduce(self, vectors: Vectors) -> Vectors:
-        return (vectors - self.mean) @ self.projection
+        reduced = vectors @ self.projection
+        reduced -= self._offset
+        return reduced
 
 
 @lru_cache(maxsize=64)
@@ -113,8 +137,12 @@ def _probing(lists: int) -> Any:
 
 
 def cosines(queries: Vectors, vectors: Vectors, places: Places) -> Vectors:
-    """Of each query with the vectors at its row of `places`, uncopied; −∞ for the place −1."""
+    """Of a query, or of each, with the vectors at its `places`; −∞ for the place −1."""
     found = np.empty(places.shape, np.float32)
+    if not places.size:
+        return found
     pointers = map(faiss.swig_ptr, [found, queries, vectors, places])
-    faiss.fvec_inner_products_by_idx(*pointers, vectors.shape[1], *places.shape)
+    faiss.fvec_inner_products_by_idx(
+        *pointers, vectors.shape[1], places.size // places.shape[-1], places.shape[-1]
+    )
     return found

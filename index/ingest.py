@@ -22,13 +22,13 @@ from index.sketch import sketch
 def add_upload(
     backend: Backend, embedder: Embedder, image_id: str, image: Upload, metadata: Json | None
 ) -> None:
-    pixels = decode(image, embedder.model.preprocessing).pixels
-    outputs = embedder.run(pixels[None])
+    pixels = decode(image, embedder.model.preprocessing).pixels[None]
+    outputs = embedder.run(pixels)
     image.file.seek(0)
     digest = hashlib.file_digest(image.file, "sha256").digest()  # type: ignore[call-overload]
     file = File(None, image.file.seek(0, 2), 0, digest)
     with stage("write"):
-        entry = Entry(image_id, file, sketch(pixels), metadata, image.file)
+        entry = Entry(image_id, file, sketch(pixels)[0], metadata, image.file)
         backend.put(embedder.model.fingerprint, [entry], outputs, None)
 
 

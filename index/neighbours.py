@@ -61,7 +61,7 @@ class Neighbours:
     ) -> tuple[Places, Vectors] | None:
         if not (self._start and self._start.effort):
             return None
-        codes, (probes, candidates, _) = self._start.codes, self._start.effort
+        codes, (reach, candidates, _) = self._start.codes, self._start.effort
         if count <= max(snapshot.EXACT_UP_TO, candidates * k):
             return None
         share = count / len(self.rows)
@@ -69,9 +69,7 @@ class Neighbours:
             # Enough of the true neighbours usually pass, and then they are the answer.
             wanted = k if among is None else ceil((k + 3 * sqrt(k * (1 - share))) / share)
             scale = max(1, wanted / K)
-            found = codes.candidates(
-                query[None], ceil(probes * sqrt(scale)), ceil(candidates * scale)
-            )
+            found = codes.near(query, reach * scale, ceil(candidates * scale))
             places, scores = self._best_of(query, found, wanted)
             if among is not None:
                 places, scores = places[among[places]], scores[among[places]]
@@ -79,7 +77,7 @@ class Neighbours:
                 return places[:k], scores[:k]
         # What passes may lie far from the query, where the order of the lists says little.
         many = 4 * ceil(candidates * max(1, k / K))
-        found = codes.candidates(query[None], codes.lists.nlist, many, among)
+        found = codes.among(query, self.alive if among is None else among, many)
         places, scores = self._best_of(query, found, k)
         return (places, scores) if len(places) == k else None
 
@@ -87,7 +85,7 @@ class Neighbours:
         self, query: Vectors, k: int, among: Mask | None, count: int
     ) -> tuple[Places, Vectors]:
         if among is not None and count < len(self.rows) / 2:
-            return self._best_of(query, np.flatnonzero(among)[None], k)
+            return self._best_of(query, np.flatnonzero(among), k)
         scores = self._vectors[: len(self.rows)] @ query
         if among is not None:
             scores[~among] = -np.inf
@@ -95,9 +93,9 @@ class Neighbours:
         return best, scores[best]
 
     def _best_of(self, query: Vectors, places: Places, k: int) -> tuple[Places, Vectors]:
-        [scores] = cosines(query[None], self._vectors, places)
+        scores = cosines(query, self._vectors, places)
         best = _highest(scores, k)
-        return places[0, best], scores[best]
+        return places[best], scores[best]
 
 
 def _grown(array: np.ndarray, used: int, needed: int) -> np.ndarray:

@@ -20,13 +20,14 @@ SHAPES = slice(1, _LUMA_WAVES**2)
 DTYPE = np.dtype("<f2")
 
 
-def sketch(pixels: Pixels) -> bytes:
-    side = len(pixels)
+def sketch(batch: Pixels) -> list[bytes]:
+    count, side = batch.shape[:2]
     waves = _waves(side)
-    down = (waves @ pixels.reshape(side, -1)).reshape(-1, side, 3)
-    luma, *chroma = (waves @ down @ _TO_YCBCR.T).transpose(2, 0, 1)
-    parts = [luma, *(plane[:_CHROMA_WAVES, :_CHROMA_WAVES] for plane in chroma)]
-    return np.concatenate(parts, axis=None).astype(DTYPE).tobytes()
+    down = (waves @ batch.reshape(count, side, -1).astype(np.float32)).reshape(count, -1, side, 3)
+    luma, *chroma = np.moveaxis(waves @ down @ _TO_YCBCR.T, -1, 0)
+    parts = [luma, *(plane[:, :_CHROMA_WAVES, :_CHROMA_WAVES] for plane in chroma)]
+    sketches = np.hstack([part.reshape(count, -1) for part in parts]).astype(DTYPE)
+    return [each.tobytes() for each in sketches]
 
 
 @cache

@@ -11,6 +11,7 @@ settings.load_profile("seeded")
 for name in [name for name in os.environ if name.startswith("LOOKALIKE_")]:
     del os.environ[name]
 os.environ["HF_HUB_OFFLINE"] = "1"
+os.environ["RAY_worker_niceness"] = "0"  # noqa: SIM112 (else other tests starve its workers)
 
 
 @pytest.fixture(autouse=True)

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from embed.console import command_line, run_command, say
-from embed.home import folder_of, names_of, unused_name
+from embed.home import folder_of, names_of
 from train.budget import Budget
 from train.recipe import compose
 from train.settings import Settings
@@ -35,11 +35,13 @@ def run(
 
     if model := pretrain(images, settings, name, Budget(settings.minutes, started)):
         print(folder_of("model", model.name))
-        command = f"python -m index add IMAGES --model {model.name}"
         if "default" in names_of("collection"):
-            say("collections keep the model that they were made with, so this one needs its own")
-            command += f" --collection {unused_name(model.name, 'collection')}"
-        say(f"next: {command}")
+            say(
+                "a collection keeps its model until you run "
+                f"`python -m index migrate --model {model.name}`"
+            )
+        else:
+            say(f"next: python -m index add IMAGES --model {model.name}")
 
 
 def _add_an_option_for_each_setting() -> None:

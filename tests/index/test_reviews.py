@@ -27,7 +27,7 @@ def saved(image, side=96, quality=95):
 
 
 def groups_of(uploads):
-    blobs = [sketch(decode(upload, Preprocessing(64)).pixels) for upload in uploads]
+    blobs = sketch(np.stack([decode(upload, Preprocessing(64)).pixels for upload in uploads]))
     sketches = np.frombuffer(b"".join(blobs), DTYPE).reshape(len(blobs), -1)
     return [group.tolist() for group in find_groups(sketches)]
 
