@@ -45,7 +45,7 @@ def measure_embed(web: Path, camera: Path) -> Iterator[Row]:
 
 
 def measure_search(images: Path) -> Iterator[Row]:
-    model = stock(SMALL_MODEL, 64, images)
+    model = stock(SMALL_MODEL, 32, images)
     requests = [post("/search", json={"id": str(n)}) for n in range(0, _STORED, 17)]
     with _collection(model) as name:
         fill(name, embed_crops(images, Embedder(model), _STORED))
