@@ -2,6 +2,7 @@
 
 from math import ceil, sqrt
 
+import faiss
 import numpy as np
 
 from embed.session import Vectors
@@ -52,8 +53,14 @@ class Neighbours:
         else:
             among = passing & self.alive
             count = int(np.count_nonzero(among))
-        found = self._through_codes(query, k, among, count)
-        places, scores = found or self._exactly(query, k, among, count)
+        # OpenMP would wake a team of threads for one query, and leave them spinning.
+        threads = faiss.omp_get_max_threads()
+        faiss.omp_set_num_threads(1)
+        try:
+            found = self._through_codes(query, k, among, count)
+            places, scores = found or self._exactly(query, k, among, count)
+        finally:
+            faiss.omp_set_num_threads(threads)
         return self.rows[places], scores
 
     def _through_codes(

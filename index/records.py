@@ -104,12 +104,14 @@ def original(store: Store, row: int) -> Source:
 
 
 def results(store: Store, rows: Sequence[int], scores: Sequence[float]) -> list[Json]:
-    query = "SELECT id, metadata FROM images WHERE row = ?"
-    found = [store.db.execute(query, (row,)).fetchone() for row in rows]
-    all_metadata = json.loads(f"[{','.join(text for _, text in found)}]")
+    # As one value, since each row that SQLite returns is a wait for the interpreter's lock.
+    query = """SELECT json_group_object(CAST(row AS TEXT), json_array(images.id, json(metadata)))
+               FROM json_each(?) JOIN images ON row = value"""
+    found = json.loads(store.one(query, json.dumps(rows)))
+    described = (found[str(row)] for row in rows)
     return [
         {"id": image_id, "score": score, "metadata": metadata}
-        for (image_id, _), score, metadata in zip(found, scores, all_metadata, strict=True)
+        for (image_id, metadata), score in zip(described, scores, strict=True)
     ]
 
 

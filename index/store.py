@@ -119,6 +119,7 @@ class Store:
             )
             try:
                 self.db.execute("PRAGMA synchronous = FULL")
+                self.db.execute("PRAGMA cache_size = -32768")  # KiB, for the trees' upper levels
                 self.db.execute(f"PRAGMA journal_size_limit = {2**26}")
                 check_format(self.folder / DATABASE, self.one("PRAGMA user_version"), FORMAT)
             except BaseException:

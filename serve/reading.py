@@ -1,5 +1,6 @@
 """From a request to what its route takes. Text is never opened as a path or fetched as a URL."""
 
+import io
 from typing import Any, TypeVar
 
 from pydantic_core import from_json
@@ -14,6 +15,7 @@ from serve.takes import MOST_IMAGES, Takes
 Taken = TypeVar("Taken", bound=Takes)
 
 JSON_IN_FORMS = {"filter", "metadata", "vector", "ids"}
+_SMALL_UPLOAD = 2**20
 _MOST_JSON_VALUES = 2**18  # parsing takes memory by the value, not by the byte
 
 
@@ -38,7 +40,10 @@ async def read(takes: type[Taken], request: Request) -> Taken:
                 f"{file_field} must be an uploaded file, as with `curl -F {file_field}=@FILE`; "
                 "URLs and paths are never opened"
             )
-        uploads.append(Upload((file.filename or str(file_field))[:200], file.file))
+        # Pillow asks for a descriptor, which would send even a small upload through the disk.
+        small = (file.size or 0) <= _SMALL_UPLOAD
+        content = io.BytesIO(await file.read()) if small else file.file
+        uploads.append(Upload((file.filename or str(file_field))[:200], content))
     if len(uploads) > 1 and file_field != "images":
         raise LookalikeError(f"send one {file_field}, not {len(uploads)}")
     taken = takes.model_validate(fields)

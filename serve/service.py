@@ -4,7 +4,7 @@ import os
 from typing import Any
 
 import bentoml
-from bentoml._internal.server.http.traffic import TimeoutMiddleware
+from _bentoml_impl.server.app import ContextMiddleware
 from starlette.applications import Starlette
 from starlette.routing import Route
 
@@ -25,8 +25,9 @@ _MOUNTED = [
 class GuardedService(bentoml.Service[Any]):
     def to_asgi(self, is_main: bool = True) -> Any:
         app: Any = super().to_asgi(is_main)
-        # It would answer 504 for a write that then goes through, and it keeps each request's timer.
-        app.user_middleware = [m for m in app.user_middleware if m.cls is not TimeoutMiddleware]
+        # The timeout would answer 504 for a write that then goes through, and tracing, which
+        # nothing here exports, takes longer than a search.
+        app.user_middleware = [m for m in app.user_middleware if m.cls is ContextMiddleware]
         return Guard(app, methods={path: route.method for path, route in ROUTES.items()})
 
 
@@ -35,9 +36,7 @@ class GuardedService(bentoml.Service[Any]):
     http={"host": "127.0.0.1"},
     workers=int(os.environ.get("LOOKALIKE_WORKERS") or 1),
     service_class=GuardedService,
-    # Both would record every path that anyone asks for.
-    metrics={"enabled": False},
-    logging={"access": {"enabled": False}},
+    metrics={"enabled": False},  # they would record every path that anyone asks for
 )
 @bentoml.asgi_app(Starlette(routes=_MOUNTED))
 class Lookalike:
