@@ -5,7 +5,7 @@ from typing import Any
 import bentoml
 from PIL.Image import Image
 
-_SERVICE: Any = bentoml.service(http={"host": "127.0.0.1"}, traffic={"timeout": 300})
+_SERVICE: Any = bentoml.service(http={"host": "127.0.0.1"}, traffic={"timeout": 300})  # type: ignore[operator]
 
 
 @_SERVICE

@@ -7,7 +7,7 @@ from typing import Any
 import timm
 import torch
 from PIL.Image import Image
-from timm.data import create_transform, resolve_model_data_config  # type: ignore[attr-defined]
+from timm.data import create_transform, resolve_model_data_config
 
 from train.graph import hushed
 

@@ -60,7 +60,9 @@ def embed_on_ray(
                 for error in broken:
                     report(error)
                 for images, outputs in parts:
-                    yield Embedded([(given[path], *rest) for path, *rest in images], outputs)
+                    yield Embedded(
+                        [(given[path], digest, sketch) for path, digest, sketch in images], outputs
+                    )
         except ray.exceptions.RayError as error:
             cause = str(error).strip().splitlines()[-1]
             raise LookalikeError(f"Ray's workers have failed: {cause}") from error

@@ -17,7 +17,7 @@ def fuse_attention(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
     constants = {tensor.name: numpy_helper.to_array(tensor) for tensor in small}
     nodes = list(graph.node)
     for first in graph.node:
-        shape = constants.get(first.input[1], ()) if first.op_type == "Reshape" else ()
+        shape = list(constants.get(first.input[1], ())) if first.op_type == "Reshape" else []
         if len(shape) != 5 or shape[2] != 3:  # batch × tokens × 3 × heads × width
             continue
         block = list(_until_merged(first, nodes))
