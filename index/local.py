@@ -154,6 +154,9 @@ class Local:
             self._searcher.catch_up(version)
         self._upkeep.consider(self._reader, check=True)
 
+    def is_at_hand(self) -> bool:
+        return not self._reader.is_busy() and self._searcher.is_quick_at(self._reader.version())
+
     def is_replaced(self) -> bool:
         try:
             return self._database.stat().st_ino != self._inode

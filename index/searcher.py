@@ -49,6 +49,9 @@ class Searcher:
         version = self._version
         return bool(self._damaged and version and version.live.snapshot == self._damaged)
 
+    def is_quick_at(self, version: Version) -> bool:
+        return version == self._version and self.neighbours.is_quick
+
     def catch_up(self, version: Version) -> None:
         seen, space = self._version, version.live
         if version == seen:

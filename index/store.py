@@ -139,6 +139,9 @@ class Store:
         with self.transaction() as version:
             return version
 
+    def is_busy(self) -> bool:
+        return self._lock.locked()
+
     def close(self) -> None:
         with self._lock:
             self.db.close()

@@ -39,8 +39,13 @@ class Route:
         work: Callable[[Any], Any],
         gives: type[BaseModel] | str,
         threads: int,
+        is_quick: Callable[[Any], bool] | None,
     ) -> None:
-        """`gives` describes the JSON that `work` returns, or is the media type of its response."""
+        """`gives` describes the JSON that `work` returns, or is the media type of its response.
+
+        A request that `is_quick` is answered on the event loop: a thread would halve the rate.
+        """
+        self._is_quick = is_quick
         self.method, self.path, self.gives, self.summary = method, path, gives, work.__doc__
         self.takes: type[Takes] = work.__annotations__["request"]
         self._work, self._threads, self._in_flight = work, ThreadPoolExecutor(threads), 0
@@ -62,6 +67,8 @@ class Route:
         try:
             with stage("receive"):
                 taken = await read(self.takes, request)
+            if self._is_quick and self._is_quick(taken):
+                return self._respond(taken)
             return await asyncio.wrap_future(self._threads.submit(self._respond, taken))
         except HTTPException as error:
             return refusal(error.status_code, error.detail)

@@ -24,9 +24,20 @@ _BATCH = 64  # threads, for as many callers to share a GPU's batch
 _MIGRATION_SECONDS = 20
 
 
-def route(line: str, answer: type[BaseModel] | str, threads: int = 4) -> Callable[[Any], Route]:
+def route(
+    line: str,
+    answer: type[BaseModel] | str,
+    threads: int = 4,
+    is_quick: Callable[[Any], bool] | None = None,
+) -> Callable[[Any], Route]:
     method, path = line.split()
-    return lambda work: ROUTES.setdefault(path, Route(method, path, work, answer, threads))
+    return lambda work: ROUTES.setdefault(
+        path, Route(method, path, work, answer, threads, is_quick)
+    )
+
+
+def _is_plain(request: takes.Search) -> bool:
+    return not (request.upload or request.filter) and request.k <= 100 and state.is_at_hand()
 
 
 @route("POST /embed", gives.Embeddings, _BATCH)
@@ -39,7 +50,7 @@ def embed(request: takes.Embed) -> Json:
     return {"model": embedder.model.name, "dim": embedder.model.dim, "embeddings": embeddings}
 
 
-@route("POST /search", gives.Results, _BATCH)
+@route("POST /search", gives.Results, _BATCH, _is_plain)
 def search(request: takes.Search) -> Json:
     """The nearest neighbours of an image, a stored id or a vector."""
     options = {name: value for name, value in request if name != "image"}

@@ -52,6 +52,9 @@ class State:
                 self.collection().warm_up()
             self._warm = embedder
 
+    def is_at_hand(self) -> bool:
+        return self._opened is not None and self._opened.is_at_hand()
+
     def info(self) -> Json:
         return self.collection().info() if self._has_collection() else model_info(self.embedder())
 
