@@ -40,7 +40,7 @@ class Encoder(nn.Module):
         """Features as the exported model gives them, on the host."""
         try:
             features: Tensor = self.eval()(images.contiguous(memory_format=torch.channels_last))
-            return features.cpu()
+            return features if features.is_meta else features.cpu()
         finally:
             self.train()
 

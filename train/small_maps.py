@@ -18,18 +18,28 @@ _MOST_OUTPUT_PIXELS = 4
 
 def speed_up_small_maps(module: nn.Module) -> None:
     for layer in module.modules():
-        if type(layer) is nn.Conv2d and layer.bias is None and layer.padding_mode == "zeros":
-            geometry = layer.kernel_size, layer.stride, layer.padding
-            square = all(pair == (pair[0], pair[0]) for pair in geometry)
-            if square and layer.groups == 1 and layer.dilation == (1, 1):
-                layer.__class__ = SmallMapConv
+        if type(layer) is nn.Conv2d:
+            layer.__class__ = SmallMapConv
 
 
 class SmallMapConv(nn.Conv2d):
     def forward(self, input: Tensor) -> Tensor:
+        if not torch.is_autocast_enabled("cpu"):
+            return self._in_full_precision(input)
+        if min(input.shape[2:]) > 1:
+            return super().forward(input)
+        # In bfloat16, oneDNN's weight gradient of a strided kernel on one pixel is garbage.
+        with torch.autocast("cpu", enabled=False):
+            return self._in_full_precision(input.to(self.weight.dtype)).to(input.dtype)
+
+    def _in_full_precision(self, input: Tensor) -> Tensor:
+        pairs = self.kernel_size, self.stride, self.padding
+        square = all(pair == (pair[0], pair[0]) for pair in pairs) and self.dilation == (1, 1)
+        if not (square and self.bias is None and self.groups == 1 and self.padding_mode == "zeros"):
+            return super().forward(input)
         geometry = self.kernel_size[0], self.stride[0], int(self.padding[0])
         rows, columns = (_overlaps(length, *geometry) for length in input.shape[2:])
-        if len(rows) * len(columns) > _MOST_OUTPUT_PIXELS or torch.is_autocast_enabled("cpu"):
+        if len(rows) * len(columns) > _MOST_OUTPUT_PIXELS:
             return super().forward(input)
         x, w = (tensor.permute(0, 2, 3, 1).contiguous() for tensor in (input, self.weight))
         y: Tensor = _Products.apply(x, w, rows, columns)

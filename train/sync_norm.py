@@ -43,14 +43,16 @@ class SyncNorm(_BatchNorm):
 
     @torch.no_grad()
     def _statistics(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        mean, variance = torch.batch_norm_update_stats(x, None, None, 0.0)
+        assert self.running_mean is not None and self.running_var is not None  # noqa: PT018
+        # Given float32 buffers to update, the kernel sums bfloat16 input in float32.
+        unused = torch.zeros_like(self.running_mean), torch.ones_like(self.running_var)
+        mean, variance = torch.batch_norm_update_stats(x, *unused, 0.0)
         # In double precision, since E[x²] − E[x]² cancels.
         moments = torch.stack([mean.double(), variance + mean.double() ** 2])
         dist.all_reduce(moments)
         moments /= dist.get_world_size()
         mean, variance = moments[0].to(mean), (moments[1] - moments[0] ** 2).to(mean)
 
-        assert self.running_mean is not None and self.running_var is not None  # noqa: PT018
         count = _count(x)
         self.running_mean.lerp_(mean, self.momentum or 0.1)
         self.running_var.lerp_(variance * count / (count - 1), self.momentum or 0.1)

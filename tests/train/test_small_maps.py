@@ -1,5 +1,6 @@
 from copy import deepcopy
 
+import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -25,3 +26,14 @@ def test_outputs_and_gradients_are_pytorchs(height, width, kernel, stride, chann
         y = layer(x).relu_()
         results.append((y, *torch.autograd.grad(y.sin().sum(), [x, layer.weight])))
     torch.testing.assert_close(*results)
+
+
+@pytest.mark.parametrize("options", [{"bias": False}, {}, {"groups": 2}])
+def test_a_strided_kernel_on_one_pixel_has_the_right_gradient_under_autocast(options):
+    torch.manual_seed(0)
+    layer, x = torch.nn.Conv2d(48, 48, 3, 2, 1, **options), torch.randn(48, 48, 1, 1)
+    [expected] = torch.autograd.grad(layer(x).sum(), layer.weight)
+    speed_up_small_maps(layer)
+    with torch.autocast("cpu", torch.bfloat16):
+        total = layer(x).sum()
+    torch.testing.assert_close(torch.autograd.grad(total, layer.weight)[0], expected)
