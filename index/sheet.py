@@ -16,6 +16,8 @@ Line = tuple[int, list[str]]  # its number in the file, and its cells
 _DELIMITERS = ",;\t|"
 # Leading zeros and more digits than a float holds mark a code, which stays text.
 _NUMBER = re.compile(r"[-+]?(0|[1-9]\d{0,14}|(?=\.))(\.\d+)?([eE][-+]\d\d?)?", re.ASCII)
+_GROUPING = re.compile(r"(?<=\d) (?=\d{3}( \d{3})*[.,]\d)")  # as in 1 234,5
+_NO_VALUE = re.compile(r"|-|n/?a|nan|null|none|#n/a|#[\w/]+[!?]", re.IGNORECASE)  # among numbers
 _WITH_COMMA = re.compile(r"[-+]?(0|[1-9][\d.\s]*)(,\d+)+(\.\d+)?", re.ASCII)
 
 
@@ -107,11 +109,17 @@ def _columns(
 
 
 def _typed(cells: dict[int, str], decimal_comma: bool) -> list[object]:
-    """A column is of numbers, or of true and false, if all of its cells are."""
-    filled = {number: cell for number, cell in cells.items() if cell}
-    if all(cell.lower() in ("true", "false") for cell in filled.values()):
-        return [cell.lower() == "true" if cell else None for cell in cells.values()]
-    if not all(_NUMBER.fullmatch(cell) or _WITH_COMMA.fullmatch(cell) for cell in filled.values()):
+    """A column is of numbers, or of true and false, if all of its values are."""
+    filled = {
+        number: _GROUPING.sub("", unicodedata.normalize("NFKC", cell))
+        for number, cell in cells.items()
+        if not _NO_VALUE.fullmatch(cell)
+    }
+    if filled and all(cell.lower() in ("true", "false") for cell in filled.values()):
+        truths = {number: cell.lower() == "true" for number, cell in filled.items()}
+        return [truths.get(number) for number in cells]
+    numeric = (_NUMBER.fullmatch(cell) or _WITH_COMMA.fullmatch(cell) for cell in filled.values())
+    if not (filled and all(numeric)):
         return [cell or None for cell in cells.values()]
     numbers: dict[int, float] = {}
     for number, cell in filled.items():

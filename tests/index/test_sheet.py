@@ -64,3 +64,12 @@ def test_a_sheet_merges_into_the_metadata_and_reaches_filters(anywhere, tmp_path
     anywhere.add(write_noise(path, 1).parent)
     [result] = anywhere.search(path, filter={"site": "A"})["results"]
     assert result["metadata"] == {"sku": 7, "site": "A"}
+
+
+@pytest.mark.parametrize("gap", ["n/a", "NaN", "#DIV/0!"])
+def test_a_gap_leaves_numbers_numbers_and_text_text(gap):
+    text = f"file;n;region\nx/a.png;1\u202f234,5;EU\ny/a.png;{gap};{gap}\n"
+    assert read_sheet("m.csv", text.encode(), IDS).metadata == {
+        "in/x/a.png": {"n": 1234.5, "region": "EU"},
+        "in/y/a.png": {"n": None, "region": gap},
+    }
