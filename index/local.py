@@ -145,6 +145,8 @@ class Local:
             }
 
     def tend(self, wait: bool) -> None:
+        if wait:
+            self._upkeep.wait()  # a round that began earlier knows nothing of the last writes
         self._upkeep.consider(self._reader)
         if wait or self.count() <= _TENDED_AT_ONCE:
             self._upkeep.wait()

@@ -52,8 +52,9 @@ class Upkeep:
         with self._lock:
             idle = not (self._thread and self._thread.is_alive())
             if due and idle and time.monotonic() >= self._not_before:
-                self._thread = threading.Thread(target=self._run, args=(version.live.side, check))
-                self._thread.start()
+                thread = threading.Thread(target=self._run, args=(version.live.side, check))
+                thread.start()
+                self._thread = thread  # only now may others join it
 
     def wait(self) -> None:
         if self._thread:

@@ -34,10 +34,8 @@ class Milvus:
         self._url, self._images, self._model = url, Client(url), Client(url, schema.MODEL)
 
     def binding(self) -> Binding:
-        [row] = self._model.get([schema.BINDING], ["text"])
-        facts = json.loads(row["text"])
-        check_format(self._url, facts.pop("format"), schema.FORMAT)
-        return Binding(**facts)
+        facts = self._facts()
+        return Binding(*(facts[field] for field in Binding._fields))
 
     def count(self) -> int:
         return self._images.count()
@@ -184,6 +182,12 @@ class Milvus:
     def close(self) -> None:
         """The connection is the process's, and stays."""
 
+    def _facts(self) -> Json:
+        [row] = self._model.get([schema.BINDING], ["text"])
+        facts: Json = json.loads(row["text"])
+        check_format(self._url, facts["format"], schema.FORMAT)
+        return facts
+
     def _get(self, ids: Sequence[str], *wanted: str) -> Iterator[Json]:
         return self._images.get(list(dict.fromkeys(map(key_of, ids))), ["id", *wanted])
 
@@ -222,11 +226,7 @@ class Milvus:
         """Milvus cannot hold a file, so uploads are kept in the home, which replicas share."""
         key = key_of(image_id)
         return (
-            home()
-            / "uploads"
-            / self._url.rpartition("/")[2]
-            / key[:2]
-            / f"{key}-{file.digest.hex()}"
+            home() / "uploads" / self._facts()["uploads"] / key[:2] / f"{key}-{file.digest.hex()}"
         )
 
     def _drop_uploads(self, files: dict[str, File]) -> None:

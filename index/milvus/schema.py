@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from uuid import uuid4
 
 from embed.errors import UnreachableError
 from embed.session import Vectors
@@ -40,7 +41,8 @@ def create(url: str, binding: Binding) -> None:
     model = Client(url, MODEL)
     _create(model, {"text": _TEXT, "embedding": embedding}, {"embedding": "FLAT"})
     if not exists(url):
-        text = json.dumps({"format": FORMAT, **binding._asdict()})
+        # Replicas may spell the URL differently, so its folder of uploads has a name of its own.
+        text = json.dumps({"format": FORMAT, "uploads": uuid4().hex, **binding._asdict()})
         model.write("upsert", [{"key": BINDING, "text": text, "embedding": [0.0] * binding.dim}])
 
 

@@ -1,3 +1,4 @@
+from contextlib import suppress
 from ipaddress import ip_address
 
 import numpy as np
@@ -36,11 +37,14 @@ def test_a_run_that_loses_a_worker_equals_the_plain_one(folder, tmp_path):
     def kill_a_worker(done, total):
         if killed:
             return
-        cluster = psutil.Process().children(recursive=True)
-        cluster = {p: " ".join(p.cmdline()) for p in cluster if p.status() != "zombie"}
-        cluster = {process: line for process, line in cluster.items() if "ray" in line}
+        cluster, sockets = {}, []
+        for process in psutil.Process().children(recursive=True):
+            with suppress(psutil.NoSuchProcess):  # Ray ends idle workers at any time
+                if "ray" in (line := " ".join(process.cmdline())):
+                    cluster[process] = line
+                    sockets += process.net_connections()
         assert not any("dashboard.py" in line for line in cluster.values())
-        for socket in (socket for process in cluster for socket in process.net_connections()):
+        for socket in sockets:
             address = ip_address(socket.laddr.ip.removeprefix("::ffff:"))
             assert address.is_loopback, socket
         killed.append(next(process for process, line in cluster.items() if "MapWorker" in line))

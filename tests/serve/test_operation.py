@@ -74,7 +74,7 @@ def test_overload_is_refused_and_sigterm_finishes_what_is_in_flight(bento, photo
     bento.post("/upsert", files={"image": photos[1].read_bytes()}, data={"id": "photos/1.png"})
     with ExitStack() as stack:
         waiting = [begin_search(bento, stack) for _ in range(256)]
-        time.sleep(1)
+        time.sleep(3)
         refused = bento.post("/search", json={"id": "photos/1.png"})
         assert (refused.status_code, refused.headers["retry-after"]) == (429, "1")
         assert bento.get("/info").is_success

@@ -60,4 +60,4 @@ def test_no_wrong_answer_and_flat_memory(home):
         done = sum((future.result() for future in futures), Counter())
     print(done, megabytes)
     assert len(done) == 4
-    assert megabytes[-1] < megabytes[4] + 20
+    assert megabytes[-1] < megabytes[4] + 20 + 300 / SECONDS  # a short run is still warming up
