@@ -21,6 +21,11 @@ class StorageError(LookalikeError):
     """A collection's database cannot be read or written, as when the disk is full."""
 
 
+class MissingExtraError(LookalikeError):
+    def __init__(self, extra: str) -> None:
+        super().__init__(f"this needs Lookalike's {extra} extra: `pip install '.[{extra}]'`")
+
+
 class BrokenImageError(LookalikeError):
     """A file that should be an image cannot be decoded."""
 

@@ -11,7 +11,7 @@ from unittest.mock import patch
 import numpy as np
 
 from embed.embedder import Device, Embedder
-from embed.errors import BrokenImageError, LookalikeError, first_line
+from embed.errors import BrokenImageError, LookalikeError, MissingExtraError, first_line
 from embed.files import Report
 from embed.home import home
 from embed.model import Model
@@ -78,7 +78,7 @@ def _cluster(address: str) -> Iterator[Any]:
         import ray.data
         from ray._private.node import Node
     except ImportError as error:
-        raise LookalikeError("--ray needs `pip install 'lookalike[ray]'`") from error
+        raise MissingExtraError("ray") from error
 
     # Even with the dashboard and usage reports off, that server asks cloud metadata addresses.
     with patch.object(Node, "start_api_server") if address == _LOCAL else nullcontext():

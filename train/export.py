@@ -9,6 +9,7 @@ import typer
 from embed.console import command_line, run_command
 from embed.errors import LookalikeError
 from embed.home import folder_of, unused_name
+from train.extra import check_installed
 from train.recipe import parse
 from train.settings import Settings
 
@@ -37,6 +38,7 @@ def export(
     if name and folder_of("model", name).exists():
         raise LookalikeError(f"there is a model {name!r} already: choose another --name")
     settings = parse(Settings, {"size": size, "weights": weights})
+    check_installed()
     from train import sources
     from train.package import package
     from train.runs import load_run

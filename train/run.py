@@ -11,6 +11,7 @@ import typer
 from embed.console import command_line, run_command, say
 from embed.home import folder_of, names_of
 from train.budget import Budget
+from train.extra import check_installed
 from train.recipe import compose
 from train.settings import Settings
 
@@ -31,6 +32,7 @@ def run(
     started = time.monotonic()
     given = {option: value for option, value in options.items() if value is not None}
     settings = compose(config, **given)
+    check_installed()
     from train.pretrain import pretrain  # torch takes seconds to load: mistakes should not wait
 
     if model := pretrain(images, settings, name, Budget(settings.minutes, started)):

@@ -8,14 +8,14 @@ from contextlib import closing, contextmanager
 from functools import cache
 from typing import Any
 
-from embed.errors import LookalikeError, UnreachableError, first_line
+from embed.errors import LookalikeError, MissingExtraError, UnreachableError, first_line
 from index.metadata import Json
 
 try:
     import grpc
     from pymilvus import DataType, MilvusClient, MilvusException
 except ImportError as error:
-    raise LookalikeError("a collection's URL needs `pip install 'lookalike[milvus]'`") from error
+    raise MissingExtraError("milvus") from error
 
 __all__ = ["AT_ONCE", "MOST_HITS", "Client", "DataType", "MilvusClient"]
 

@@ -1,3 +1,5 @@
+import sys
+
 import numpy as np
 import pytest
 import tifffile
@@ -123,3 +125,10 @@ def test_a_checkpoint_cannot_run_code(tmp_path, capsys):
     options = "--stock", "test_resnet", "--weights", tmp_path / "trap.pth"
     assert call(export.main, capsys, *options)[0] == 1
     assert not (tmp_path / "sprung").exists()
+
+
+def test_without_torch_it_names_the_extra(capsys, monkeypatch):
+    monkeypatch.setitem(sys.modules, "timm", None)
+    status, _, error = call(export.main, capsys, "--stock", "resnet18")
+    assert (status, error.count("\n")) == (1, 1)
+    assert "[train]" in error
