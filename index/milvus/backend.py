@@ -226,7 +226,11 @@ class Milvus:
         """Milvus cannot hold a file, so uploads are kept in the home, which replicas share."""
         key = key_of(image_id)
         return (
-            home() / "uploads" / self._facts()["uploads"] / key[:2] / f"{key}-{file.digest.hex()}"
+            home()
+            / "uploads"
+            / str(self._facts()["uploads"])
+            / key[:2]
+            / f"{key}-{file.digest.hex()}"
         )
 
     def _drop_uploads(self, files: dict[str, File]) -> None:
