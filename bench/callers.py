@@ -24,21 +24,24 @@ class Load(NamedTuple):
     p99: float
 
 
+def bentoml(*service: str) -> list[str]:
+    return [sys.executable, "-m", "bentoml", "serve", *service, "--port"]
+
+
 @contextmanager
-def serving(*service: str, **environment: str) -> Iterator[tuple[int, int]]:
-    """Yields the port and the process's id."""
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    command = [sys.executable, "-m", "bentoml", "serve", *service, "--port", str(port)]
+def serving(command: list[str], probe: str = "/readyz", **environment: str) -> Iterator[int]:
+    """Yields a free port, which `command` gets as its last argument."""
+    with socket.create_server(("127.0.0.1", 0)) as spare:
+        port = spare.getsockname()[1]
     env = os.environ | {"BENTOML_DO_NOT_TRACK": "True", **environment}
     quiet = subprocess.DEVNULL
-    with subprocess.Popen(command, env=env, stdout=quiet, stderr=quiet) as process:
+    with subprocess.Popen([*command, str(port)], env=env, stdout=quiet, stderr=quiet) as process:
         try:
-            while not _is_ready(port):
+            while not _answers(f"http://127.0.0.1:{port}{probe}"):
                 if process.poll() is not None:
-                    raise LookalikeError(f"`{' '.join(command[2:])}` has failed")
+                    raise LookalikeError(f"`{' '.join(command)} {port}` has failed")
                 time.sleep(0.2)
-            yield port, process.pid
+            yield port
         finally:
             process.terminate()
 
@@ -75,8 +78,8 @@ def load(port: int, requests: list[bytes], callers: int, seconds: float) -> Load
     return Load(len(times) / (ended - start), *(1000 * np.percentile(times, [50, 99])))
 
 
-def _is_ready(port: int) -> bool:
+def _answers(url: str) -> bool:
     try:
-        return httpx.get(f"http://127.0.0.1:{port}/readyz", trust_env=False).is_success
+        return httpx.get(url, trust_env=False).is_success
     except httpx.TransportError:
         return False

@@ -86,7 +86,7 @@ def _bare_rate(ours: Embedder, path: Path) -> float:
     pixels = [decode(path, ours.model.preprocessing).pixels[None]] * _PHOTOS
 
     def rate(threads: int) -> float:
-        session = Session(ours.model.file(ours.precision), "cpu", threads)
+        session = Session(ours.model.file(ours.precision), threads)
         with ThreadPoolExecutor(CORES // threads) as pool:
             return _rate(lambda: list(pool.map(session, pixels)))
 

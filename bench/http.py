@@ -1,5 +1,6 @@
-"""The service, against eager PyTorch behind BentoML's batching and against an empty method."""
+"""The service, against eager PyTorch behind BentoML's batching, infinity and an empty method."""
 
+import base64
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,9 +9,10 @@ from shutil import rmtree
 
 import numpy as np
 
-from bench.callers import load, post, serving
+from bench.callers import bentoml, load, post, serving
 from bench.commands import RESNET, SMALL_MODEL, stock
 from bench.crops import embed_crops, fill
+from bench.peers import peer_command
 from bench.rows import Row, faster, smaller
 from embed.embedder import Embedder
 from embed.files import find_images
@@ -23,25 +25,27 @@ _CALLERS, _SECONDS, _STORED = 8, 10, 100_000
 
 
 def measure_embed(web: Path, camera: Path) -> Iterator[Row]:
-    model = stock(RESNET, calibrate=web)
-    uploads = {
-        kind: [
-            post("/embed", files={"images": (p.name, p.read_bytes())}) for p in find_images(folder)
-        ]
-        for kind, folder in [("web", web), ("camera", camera)]
-    }
-    with _collection(model) as name, serving(LOOKALIKE_COLLECTION=name) as (port, _):
-        ours = {kind: load(port, each, _CALLERS, _SECONDS) for kind, each in uploads.items()}
+    model, photos = stock(RESNET, calibrate=web), {"web": web, "camera": camera}
+    uploads = {kind: [*map(_upload, find_images(folder))] for kind, folder in photos.items()}
+    data_uris = {kind: [*map(_data_uri, find_images(folder))] for kind, folder in photos.items()}
+
+    with _collection(model) as name, serving(bentoml(), LOOKALIKE_COLLECTION=name) as port:
+        ours = {kind: load(port, each, _CALLERS, _SECONDS).rate for kind, each in uploads.items()}
         # In turns, since the difference is smaller than the machine's drift.
         embedder, paths, medians = Embedder(model, "cpu"), find_images(web), []
-        for _ in range(7):
-            medians.append([load(port, uploads["web"], 1, 1).p50, _alone(embedder, paths[:50])])
-    with serving("bench.bentoml_peer:Eager") as (port, _):
-        for kind, requests in uploads.items():
-            peer = load(port, requests, _CALLERS, 2 * _SECONDS)
-            yield faster(f"/embed, {kind} photos/s, against eager", ours[kind].rate, peer.rate, 3.5)
+        for _ in range(9):
+            medians.append([load(port, uploads["web"], 1, 1).p50, _alone(embedder, paths[:80])])
     served, alone = np.median(medians, axis=0)
     yield smaller("/embed, ms for one caller, against no HTTP", served, alone, alone / (alone + 3))
+
+    for peer, command, probe, requests, target in [
+        ("eager", bentoml("bench.bentoml_peer:Eager"), "/readyz", uploads, 3.5),
+        ("infinity", peer_command("infinity", RESNET), "/health", data_uris, 2),
+    ]:
+        with serving(command, probe) as port:
+            for kind in photos:
+                rate = load(port, requests[kind], _CALLERS, 2 * _SECONDS).rate
+                yield faster(f"/embed, {kind} photos/s, against {peer}", ours[kind], rate, target)
 
 
 def measure_search(images: Path) -> Iterator[Row]:
@@ -51,9 +55,9 @@ def measure_search(images: Path) -> Iterator[Row]:
         fill(name, embed_crops(images, Embedder(model), _STORED))
         with Collection(name) as collection:
             collection.warm_up()  # which builds the index
-        with serving(LOOKALIKE_COLLECTION=name) as (port, _):
+        with serving(bentoml(), LOOKALIKE_COLLECTION=name) as port:
             ours = load(port, requests, _CALLERS, _SECONDS)
-    with serving("bench.bentoml_peer:Empty") as (port, _):
+    with serving(bentoml("bench.bentoml_peer:Empty")) as port:
         peer = load(port, requests, _CALLERS, _SECONDS)
     yield faster("/search by id, calls/s, against an empty method", ours.rate, peer.rate, 0.7)
     yield smaller("/search by id, ms at p50", ours.p50, peer.p50, 0)
@@ -68,6 +72,17 @@ def _collection(model: Model) -> Iterator[str]:
         yield name
     finally:
         rmtree(folder_of("collection", name))
+
+
+def _upload(path: Path) -> bytes:
+    return post("/embed", files={"images": (path.name, path.read_bytes())})
+
+
+def _data_uri(path: Path) -> bytes:
+    """As infinity takes an image. Its answer is asked for in base64, which it writes fastest."""
+    uri = f"data:image/jpeg;base64,{base64.b64encode(path.read_bytes()).decode()}"
+    fields = {"input": [uri], "modality": "image", "encoding_format": "base64"}
+    return post("/embeddings", json=fields)
 
 
 def _alone(embedder: Embedder, paths: list[Path]) -> float:

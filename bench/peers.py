@@ -12,11 +12,12 @@ from embed.home import home
 _REQUIREMENTS = {
     "autofaiss": ["autofaiss", "pyarrow<18"],
     "fastembed": ["fastembed"],
+    "infinity": ["infinity-emb[torch,server,vision]", "aiohttp"],
 }
 
 
-def run_peer(name: str, *arguments: object) -> Any:
-    """Run `NAME_peer.py`, and return the JSON of its last line."""
+def peer_command(name: str, *arguments: object) -> list[str]:
+    """The command that runs `NAME_peer.py`. Its environment is made the first time."""
     folder = home() / "bench" / name
     python = folder / "bin" / "python"
     if not (folder / "installed").exists():
@@ -25,5 +26,9 @@ def run_peer(name: str, *arguments: object) -> Any:
         subprocess.run([python, "-m", "pip", "install", "-q", *_REQUIREMENTS[name]], check=True)
         (folder / "installed").touch()
     script = Path(__file__).with_name(f"{name}_peer.py")
-    output = subprocess.check_output([python, "-P", script, *map(str, arguments)])
-    return json.loads(output.splitlines()[-1])
+    return [*map(str, [python, "-P", script, *arguments])]
+
+
+def run_peer(name: str, *arguments: object) -> Any:
+    """The JSON of its last line."""
+    return json.loads(subprocess.check_output(peer_command(name, *arguments)).splitlines()[-1])

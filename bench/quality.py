@@ -22,7 +22,7 @@ from embed.home import home, unused_name
 from embed.labels import find_labelled
 from embed.metrics import Labelled, retrieval
 from embed.model import Model, load_model
-from embed.session import Vectors
+from embed.outputs import Vectors
 
 _SLACK = 0.5  # points that a run may end below its start
 

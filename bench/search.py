@@ -21,7 +21,7 @@ from embed.embedder import Embedder
 from embed.files import find_images
 from embed.home import folder_of, unused_name
 from embed.model import load_model
-from embed.session import Vectors
+from embed.outputs import Vectors
 from index import snapshot
 from index.codes import Places
 from index.collection import Collection

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from embed.decode import Pixels
-from embed.session import Outputs
+from embed.outputs import Outputs
 
 
 class Job(NamedTuple):

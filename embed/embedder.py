@@ -1,9 +1,9 @@
 """A model ready to embed images."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cache, partial
+from functools import partial
 from itertools import islice
-from typing import Generic, Literal, NamedTuple
+from typing import TYPE_CHECKING, Generic, Literal, NamedTuple
 
 import numpy as np
 
@@ -12,15 +12,16 @@ from embed.console import say
 from embed.decode import Decoded, Pixels, Source, Sources, decode, decode_all
 from embed.errors import LookalikeError
 from embed.files import Report
-from embed.model import Model, Precision
+from embed.model import Model
+from embed.outputs import Outputs
 from embed.parallel import CORES, map_ahead
-from embed.session import NoCudaError, Outputs, Session
+from embed.stages import stage
+
+if TYPE_CHECKING:
+    from embed.cpu import OnCpu
+    from embed.cuda import OnCuda
 
 Device = Literal["auto", "cpu", "cuda"]
-
-# On a CPU, larger batches only overflow the caches.
-_CPU_BATCH, _CPU_BATCH_PIXELS = 16, 2**16
-_CUDA_BATCH = 64
 
 
 class Batch(NamedTuple, Generic[Sources]):
@@ -32,24 +33,14 @@ class Batch(NamedTuple, Generic[Sources]):
 class Embedder:
     """Safe to share between threads. `device` and `precision` say what is in use."""
 
-    device: Literal["cpu", "cuda"]
-    precision: Precision
-
     def __init__(self, model: Model, device: Device = "auto") -> None:
-        if device not in ("auto", "cpu", "cuda"):
-            raise LookalikeError(f"the device must be auto, cpu or cuda, not {device!r}")
-        self.model = model
-        if device != "cpu":
-            try:
-                self._load("cuda", "fp32")
-                return
-            except NoCudaError:
-                if device == "cuda":
-                    raise
-        self._load("cpu", "int8" if "int8" in model.precisions else "fp32")
+        self.model, self._loaded = model, _load(model, device)
+        self.device, self.precision = self._loaded.device, self._loaded.precision
+        self.batch_size, self._cores = self._loaded.batch_size, self._loaded.cores
+        self._batcher = Batcher(self._infer, self.batch_size, self._cores)
 
     def __str__(self) -> str:
-        return f"model {self.model.name} ({self.precision}) on {self.device}"
+        return f"model {self.model.name} ({self.precision}) on {self._loaded.engine}"
 
     def embed(self, images: Sequence[Source]) -> Outputs:
         """Embed every image, or raise for the first that is broken."""
@@ -70,6 +61,11 @@ class Embedder:
         """Embed images that are decoded already."""
         return self._batcher(pixels)
 
+    def warm_up(self) -> None:
+        """Do now what would slow the first batches."""
+        size = self.model.preprocessing.size
+        self._loaded.warm_up(np.zeros((size, size, 3), np.uint8))
+
     def _in_batches(self, decoded: Iterator[tuple[Sources, Decoded]]) -> Iterator[Batch[Sources]]:
         def embed(batch: list[tuple[Sources, Decoded]]) -> Batch[Sources]:
             pixels = np.stack([image.pixels for _, image in batch])
@@ -78,14 +74,22 @@ class Embedder:
         batches = iter(lambda: list(islice(decoded, self.batch_size)), [])
         return map_ahead(embed, batches, ahead=8 * self._cores, threads=self._cores)
 
-    def _load(self, device: Literal["cpu", "cuda"], precision: Precision) -> None:
-        self.device, self.precision = device, precision
-        self.batch_size, self._cores = _CUDA_BATCH, 1
-        if device == "cpu":
-            fitting = _CPU_BATCH_PIXELS // self.model.preprocessing.size**2
-            self.batch_size, self._cores = min(max(1, fitting), _CPU_BATCH), CORES
-        session = cache(partial(Session, self.model.file(precision), device))
-        session(self._cores)  # the one for a single core is loaded when a crowd first needs it
-        self._batcher = Batcher(
-            lambda pixels, cores: session(cores)(pixels), self.batch_size, self._cores
-        )
+    def _infer(self, pixels: Pixels, cores: int) -> Outputs:
+        with stage("infer", len(pixels)):
+            return self._loaded(pixels, cores)
+
+
+def _load(model: Model, device: Device) -> "OnCpu | OnCuda":
+    # Here, so that a command which embeds nothing does not wait for ONNX Runtime.
+    from embed.cpu import OnCpu
+    from embed.cuda import NoCudaError, OnCuda
+
+    if device not in ("auto", "cpu", "cuda"):
+        raise LookalikeError(f"the device must be auto, cpu or cuda, not {device!r}")
+    if device != "cpu":
+        try:
+            return OnCuda(model)
+        except NoCudaError:
+            if device == "cuda":
+                raise
+    return OnCpu(model)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from embed.session import Vectors
+from embed.outputs import Vectors
 
 _MOST_QUERIES = 10_000  # mAP sorts the whole set for each one
 _SCORES_AT_ONCE = 2**24

@@ -13,7 +13,8 @@ from embed.levels import Levels
 FORMAT = 1
 MANIFEST = "manifest.json"
 
-Precision = Literal["fp32", "int8"]
+Precision = Literal["fp32", "fp16", "int8"]
+Checks = dict[Precision, dict[str, Any]]
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,7 @@ class Model:
     prototypes: int
     preprocessing: Preprocessing
     precisions: list[Precision]  # the files that passed their check
-    checks: dict[str, Any]
+    checks: Checks
     provenance: dict[str, Any]
 
     def file(self, precision: Precision) -> Path:

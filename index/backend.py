@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import IO, NamedTuple, Protocol
 
 from embed.decode import Source
-from embed.session import Outputs, Vectors
+from embed.outputs import Outputs, Vectors
 from index.export import Part
 from index.filters import Filter
 from index.metadata import Json

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from embed.embedder import Embedder
 from embed.files import Report
-from embed.session import Outputs
+from embed.outputs import Outputs
 from index.sketch import sketch
 
 AT_ONCE = 256

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from embed.errors import LookalikeError
-from embed.session import Vectors
+from embed.outputs import Vectors
 
 MOST_RESULTS = 10_000
 

@@ -3,7 +3,7 @@
 from math import sqrt
 
 from embed.errors import NotFoundError
-from embed.session import Vectors
+from embed.outputs import Vectors
 from index import vectors
 from index.metadata import Json
 from index.store import Space, Store, Version

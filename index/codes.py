@@ -12,7 +12,7 @@ import faiss
 import numpy as np
 from numpy.typing import NDArray
 
-from embed.session import Vectors
+from embed.outputs import Vectors
 
 Places = NDArray[np.int64]  # in an array of vectors
 Mask = NDArray[np.bool_]

@@ -19,7 +19,7 @@ from embed.embedder import Device, Embedder
 from embed.errors import LookalikeError
 from embed.files import Report
 from embed.model import Model, load_model
-from embed.session import Vectors
+from embed.outputs import Vectors
 from embed.stages import stage
 from index import ingest, migration, store, vectors
 from index.backend import Backend, Binding, ModelSwitchedError, is_url

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from embed.session import Vectors
+from embed.outputs import Vectors
 from index import sketch
 from index.codes import Places
 from index.store import Store

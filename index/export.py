@@ -1,7 +1,7 @@
 """Embeddings out to a NumPy or Parquet file, a part at a time."""
 
 import zipfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import NamedTuple
@@ -10,7 +10,9 @@ import numpy as np
 
 from embed.atomic import atomically
 from embed.errors import LookalikeError
-from embed.session import Vectors
+from embed.outputs import Vectors
+
+_ROW_GROUP = 4096
 
 
 class Part(NamedTuple):
@@ -57,10 +59,22 @@ def _write_parquet(file: Path, parts: Iterable[Part], dim: int) -> int:
     schema = arrow.schema({"id": arrow.string(), "embedding": vector, "metadata": arrow.string()})
     count = 0
     with parquet.ParquetWriter(file, schema, use_dictionary=False) as writer:
-        for ids, embeddings, metadata in parts:
-            column = arrow.FixedSizeListArray.from_arrays(embeddings.ravel(), dim)
-            writer.write_table(
-                arrow.table([ids, column, metadata or ["{}"] * len(ids)], schema=schema)
-            )
+        for group in _row_groups(parts):
+            ids = [image_id for part in group for image_id in part.ids]
+            texts = [text for part in group for text in part.metadata or ["{}"] * len(part.ids)]
+            numbers = np.concatenate([part.embeddings for part in group]).ravel()
+            embeddings = arrow.FixedSizeListArray.from_arrays(numbers, dim)
+            writer.write_table(arrow.table([ids, embeddings, texts], schema=schema))
             count += len(ids)
     return count
+
+
+def _row_groups(parts: Iterable[Part]) -> Iterator[list[Part]]:
+    group, rows = [], 0
+    for part in parts:
+        group.append(part)
+        if (rows := rows + len(part.ids)) >= _ROW_GROUP:
+            yield group
+            group, rows = [], 0
+    if group:
+        yield group

@@ -2,8 +2,7 @@
 
 import shutil
 import zlib
-from collections.abc import Iterator, Sequence
-from itertools import islice
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -16,42 +15,19 @@ from embed.home import folder_of
 from embed.labels import check_scorable
 from embed.metrics import Labelled, knn_accuracy, linear_accuracy, retrieval
 from embed.model import Model
-from embed.session import Vectors
+from embed.outputs import Vectors
 from index.collection import Collection
 from index.export import Part, write_export
 from index.plan import identify
 
-_IMAGES_PER_PART = 256
-
-
-def embed_files(embedder: Embedder, paths: Sequence[Path]) -> tuple[list[Path], Vectors]:
-    """The files that could be read, and their embeddings."""
-    done: list[Path] = []
-    vectors = np.empty((len(paths), embedder.model.dim), np.float32)
-    with progress("embedding") as update:
-        for batch, _, outputs in embedder.stream(paths):
-            vectors[len(done) : len(done) + len(batch)] = outputs.embeddings
-            done += batch
-            update(len(done), len(paths))
-    if not done:
-        raise LookalikeError("none of the images is readable")
-    return done, vectors[: len(done)]
-
 
 def export_folder(embedder: Embedder, folder: Path, file: Path) -> int:
     ids = {folder / name: image_id for image_id, name in identify(folder, None, say).items()}
-
-    def parts() -> Iterator[Part]:
-        done, batches = 0, ((paths, outputs) for paths, _, outputs in embedder.stream(ids))
-        with progress("embedding") as update:
-            while several := list(islice(batches, _IMAGES_PER_PART // embedder.batch_size)):
-                names = [ids[path] for paths, _ in several for path in paths]
-                yield Part(names, np.concatenate([outputs.embeddings for _, outputs in several]))
-                update(done := done + len(names), len(ids))
-        if not done:
-            raise LookalikeError("none of the images is readable")
-
-    return write_export(file, parts(), embedder.model.dim)
+    parts = (
+        Part([ids[path] for path in paths], embeddings)
+        for paths, embeddings in _embed_with_progress(embedder, list(ids))
+    )
+    return write_export(file, parts, embedder.model.dim)
 
 
 def export_resumably(model: Model, folder: Path, file: Path, ray: str, device: Device) -> int:
@@ -73,9 +49,10 @@ def evaluate(
     numbers = {name: number for number, name in enumerate(sorted({*(train or test).values()}))}
 
     def embedded(classes: dict[Path, str]) -> Labelled:
-        paths, vectors = embed_files(embedder, list(classes))
-        check_scorable([classes[path] for path in paths], "the readable part of the folder")
-        return Labelled(vectors, np.array([numbers[classes[path]] for path in paths]))
+        batches, vectors = zip(*_embed_with_progress(embedder, list(classes)), strict=True)
+        names = [classes[path] for paths in batches for path in paths]
+        check_scorable(names, "the readable part of the folder")
+        return Labelled(np.concatenate(vectors), np.array([numbers[name] for name in names]))
 
     queries, references = embedded(test), embedded(train) if train else None
     precision, mean_average_precision = retrieval(queries)
@@ -88,3 +65,15 @@ def evaluate(
         "knn": knn_accuracy(queries, references),
         "linear": linear_accuracy(queries, references),
     }
+
+
+def _embed_with_progress(
+    embedder: Embedder, paths: list[Path]
+) -> Iterator[tuple[list[Path], Vectors]]:
+    done = 0
+    with progress("embedding") as update:
+        for readable, _, outputs in embedder.stream(paths):
+            yield readable, outputs.embeddings
+            update(done := done + len(readable), len(paths))
+    if not done:
+        raise LookalikeError("none of the images is readable")

@@ -6,7 +6,7 @@ from contextlib import closing
 from pathlib import Path
 
 from embed.decode import Source
-from embed.session import Outputs, Vectors
+from embed.outputs import Outputs, Vectors
 from index import clusters, migration, records, snapshot, vectors
 from index.backend import Binding, Check, Entry, ModelSwitchedError
 from index.export import Part

@@ -16,7 +16,7 @@ from embed.decode import Source
 from embed.embedder import Batch, Embedder
 from embed.errors import BrokenImageError, LookalikeError
 from embed.model import Model
-from embed.session import Outputs
+from embed.outputs import Outputs
 from index import records, vectors
 from index.metadata import Json
 from index.store import Space, Store, Version

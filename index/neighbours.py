@@ -5,7 +5,7 @@ from math import ceil, sqrt
 import faiss
 import numpy as np
 
-from embed.session import Vectors
+from embed.outputs import Vectors
 from index import snapshot
 from index.codes import K, Mask, Places, cosines
 from index.snapshot import Snapshot

@@ -3,7 +3,7 @@
 import faiss
 import numpy as np
 
-from embed.session import Vectors
+from embed.outputs import Vectors
 from index import vectors
 from index.store import Space, Store
 from index.vectors import Rows

@@ -5,7 +5,7 @@ from functools import reduce
 
 import numpy as np
 
-from embed.session import Vectors
+from embed.outputs import Vectors
 from index import vectors
 from index.codes import Mask
 from index.filters import Filter, Test

@@ -9,7 +9,7 @@ from functools import cache
 import numpy as np
 
 from embed.decode import Pixels
-from embed.session import Vectors
+from embed.outputs import Vectors
 
 _LUMA_WAVES, _CHROMA_WAVES = 10, 3
 _TO_YCBCR = np.array([[0.299, 0.587, 0.114], [-0.169, -0.331, 0.5], [0.5, -0.419, -0.081]], "f4")

@@ -15,7 +15,7 @@ import numpy as np
 
 from embed.atomic import atomically, discard_drafts
 from embed.errors import LookalikeError
-from embed.session import Vectors
+from embed.outputs import Vectors
 from index import vectors
 from index.codes import Codes, Effort, K
 from index.store import Space, Store, Version

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from embed.errors import NotReadyError
 from embed.home import folder_of, home
 from embed.model import Model, all_models, load_model
-from embed.session import Outputs, Vectors
+from embed.outputs import Outputs, Vectors
 from index.store import Space, Store
 
 Rows = NDArray[np.int64]

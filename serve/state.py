@@ -4,8 +4,6 @@ import os
 import threading
 from typing import cast
 
-import numpy as np
-
 from embed.embedder import Device, Embedder
 from embed.model import load_model
 from index.collection import Collection, exists, model_info
@@ -46,8 +44,7 @@ class State:
 
     def warm_up(self) -> None:
         if (embedder := self.embedder()) is not self._warm:
-            size = embedder.model.preprocessing.size
-            embedder.run(np.zeros((1, size, size, 3), np.uint8))
+            embedder.warm_up()
             if self._has_collection():
                 self.collection().warm_up()
             self._warm = embedder

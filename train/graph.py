@@ -25,7 +25,9 @@ class Graph(nn.Module):
         self.eval().requires_grad_(False)
 
     def forward(self, pixels: Tensor) -> tuple[Tensor, ...]:
-        features = self.metric(self.encoder(pixels.permute(0, 3, 1, 2).float() / 255))
+        # TensorRT can do nothing with bytes but cast them, so that comes first.
+        images = pixels.float().permute(0, 3, 1, 2).contiguous() / 255
+        features = self.metric(self.encoder(images))
         scores = [self.cluster_head(features)] if self.cluster_head else []
         return F.normalize(features), *scores
 
@@ -56,6 +58,11 @@ class Graph(nn.Module):
         for node in program.model.graph.all_nodes():
             node.metadata_props.clear()  # stack traces, with this machine's paths in them
         program.save(file)
+
+
+def has_external_data(file: Path) -> bool:
+    """Weights of over 2 GB lie beside the file."""
+    return file.with_suffix(".onnx.data").exists()
 
 
 @contextmanager

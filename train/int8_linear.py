@@ -14,7 +14,7 @@ import onnxruntime
 from onnx import helper, numpy_helper
 
 from embed.decode import Pixels
-from embed.session import Vectors
+from embed.outputs import Vectors
 from train.attention import fuse_attention
 
 _WEIGHT_STEPS = 63  # CPUs without VNNI saturate on full 8-bit weights

@@ -1,6 +1,7 @@
 """Writing a model folder, with nothing in use that has not been checked."""
 
 import time
+from contextlib import suppress
 from datetime import UTC, datetime
 from itertools import islice
 from pathlib import Path
@@ -11,19 +12,22 @@ import torch
 
 from embed.atomic import atomically
 from embed.console import say
+from embed.cuda import LEAST_FP16_COSINE
 from embed.decode import Pixels, Preprocessing, decode_all
 from embed.errors import LookalikeError
 from embed.home import folder_of
-from embed.model import Model
-from embed.session import Session, Vectors
+from embed.model import Checks, Model
+from embed.outputs import Outputs, Vectors
+from embed.session import Session
 from train.encoder import Encoder
 from train.graph import Graph
+from train.halve import write_fp16
 from train.health import DivergedError
 from train.quantise import agreement, write_int8
 from train.sources import Source
 
 LEAST_FP32_COSINE = 0.9999
-_FP32_IMAGES = 7
+_FEW_IMAGES = 7
 _CALIBRATION_IMAGES = 32
 _CHECK_IMAGES = 96
 _FEWEST_FOR_INT8 = 32
@@ -34,14 +38,23 @@ def package(source: Source, name: str) -> Model:
     graph = Graph(source.encoder, source.metric, source.cluster_head)
     preprocessing = Preprocessing(source.encoder.size, source.levels)
     pixels = _sample(source.images, preprocessing)
-    expected = [output.numpy() for output in graph(torch.from_numpy(pixels[:_FP32_IMAGES]))]
-    if not all(np.isfinite(output).all() for output in expected):
+    few = pixels[:_FEW_IMAGES]
+    expected = Outputs(*(output.numpy() for output in graph(torch.from_numpy(few))))
+    if not all(np.isfinite(output).all() for output in expected if output is not None):
         raise DivergedError("the model's output")
 
     with atomically(folder_of("model", name)) as folder:
         folder.mkdir()
         graph.write_onnx(folder / "fp32.onnx")
-        checks = {"fp32": _check_fp32(folder / "fp32.onnx", pixels[:_FP32_IMAGES], expected)}
+        checks: Checks = {"fp32": _check(folder / "fp32.onnx", few, expected, LEAST_FP32_COSINE)}
+        if not checks["fp32"]["passed"]:
+            raise LookalikeError(
+                "the ONNX file disagrees with PyTorch (cosine "
+                f"{checks['fp32']['least_cosine']:.5f}), so it is not kept: try another backbone"
+            )
+        write_fp16(folder / "fp32.onnx", folder / "fp16.onnx")
+        with suppress(LookalikeError):  # it does not load: some operators have no fp16 form
+            checks["fp16"] = _check(folder / "fp16.onnx", few, expected, LEAST_FP16_COSINE)
         calibration, others = np.split(pixels, [min(_CALIBRATION_IMAGES, len(pixels) // 2)])
         if len(pixels) >= _FEWEST_FOR_INT8:
             write_int8(folder / "fp32.onnx", folder / "int8.onnx", calibration)
@@ -52,9 +65,9 @@ def package(source: Source, name: str) -> Model:
             created=datetime.now(UTC).isoformat(),
             fingerprint=graph.fingerprint(preprocessing),
             dim=source.encoder.dim,
-            prototypes=expected[1].shape[1] if source.cluster_head else 0,
+            prototypes=0 if expected.scores is None else expected.scores.shape[1],
             preprocessing=preprocessing,
-            precisions=["fp32", "int8"] if checks.get("int8", {}).get("passed") else ["fp32"],
+            precisions=[precision for precision, check in checks.items() if check["passed"]],
             checks=checks,
             provenance=source.provenance,
         )
@@ -72,7 +85,7 @@ def export_seconds(encoder: Encoder) -> float:
     layers = len(list(encoder.modules()))
     weights = sum(parameter.numel() for parameter in encoder.parameters())
     return (
-        6 + 0.04 * layers + 4e-7 * weights + 2 * (_CALIBRATION_IMAGES + _CHECK_IMAGES) * one_image
+        7 + 0.04 * layers + 5e-7 * weights + 2 * (_CALIBRATION_IMAGES + _CHECK_IMAGES) * one_image
     )
 
 
@@ -80,7 +93,7 @@ def _sample(images: list[Path], preprocessing: Preprocessing) -> Pixels:
     """Some of the user's images or, without any, noise."""
     rng = np.random.default_rng(0)
     if not images:
-        shape = _FP32_IMAGES, preprocessing.size, preprocessing.size, 3
+        shape = _FEW_IMAGES, preprocessing.size, preprocessing.size, 3
         return rng.integers(256, size=shape, dtype=np.uint8)
     shuffled = (images[row] for row in rng.permutation(len(images)))
     decoded = decode_all(shuffled, preprocessing, report=lambda _: None)
@@ -91,25 +104,20 @@ def _sample(images: list[Path], preprocessing: Preprocessing) -> Pixels:
 
 
 def _embed(file: Path, pixels: Pixels) -> Vectors:
-    session = Session(file, "cpu")
+    session = Session(file)
     batches = np.split(pixels, range(8, len(pixels), 8))
     return np.concatenate([session(batch).embeddings for batch in batches])
 
 
-def _check_fp32(file: Path, pixels: Pixels, expected: list[Vectors]) -> dict[str, Any]:
-    outputs = Session(file, "cpu")(pixels)
-    cosine = float(np.sum(outputs.embeddings * expected[0], axis=1).min())
-    scores_match = outputs.scores is None or np.allclose(outputs.scores, expected[1], atol=1e-3)
-    if not (cosine >= LEAST_FP32_COSINE and scores_match):
-        raise LookalikeError(
-            f"the ONNX file disagrees with PyTorch (cosine {cosine:.5f}), so it is not kept: "
-            "try another backbone"
-        )
-    return {"images": len(pixels), "least_cosine": cosine, "passed": True}
+def _check(file: Path, pixels: Pixels, expected: Outputs, least: float) -> dict[str, Any]:
+    cosine = Session(file)(pixels).least_cosine(expected)
+    return {"images": len(pixels), "least_cosine": cosine, "passed": cosine >= least}
 
 
-def _say_verdict(checks: dict[str, Any]) -> None:
+def _say_verdict(checks: Checks) -> None:
     say(f"fp32 agrees with PyTorch to cosine {checks['fp32']['least_cosine']:.6f}")
+    if not checks.get("fp16", {}).get("passed"):
+        say("fp16 does not, so GPUs will use fp32")
     if int8 := checks.get("int8"):
         say(
             f"int8 keeps a mean cosine of {int8['mean_cosine']:.4f} and "

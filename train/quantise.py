@@ -8,8 +8,8 @@ import onnx
 from onnxruntime.quantization import QuantType, quantize_static
 
 from embed.decode import Pixels
-from embed.session import Vectors
-from train.graph import hushed
+from embed.outputs import Vectors
+from train.graph import has_external_data, hushed
 from train.int8_linear import quantise_linear
 
 LEAST_MEAN_COSINE = 0.99
@@ -38,7 +38,7 @@ def write_int8(fp32: Path, int8: Path, pixels: Pixels) -> None:
             activation_type=QuantType.QUInt8,
             per_channel=True,
             reduce_range=True,  # CPUs without VNNI saturate on full 8-bit weights
-            use_external_data_format=any(fp32.parent.glob("*.data")),
+            use_external_data_format=has_external_data(fp32),
         )
 
 

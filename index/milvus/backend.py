@@ -12,7 +12,7 @@ from embed.atomic import atomically
 from embed.decode import Source
 from embed.errors import LookalikeError, NotFoundError, NotReadyError
 from embed.home import check_format, home
-from embed.session import Outputs, Vectors
+from embed.outputs import Outputs, Vectors
 from index import clusters, metadata
 from index.backend import Binding, Check, Entry, ModelSwitchedError
 from index.export import Part

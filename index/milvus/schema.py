@@ -5,7 +5,7 @@ import json
 from uuid import uuid4
 
 from embed.errors import UnreachableError
-from embed.session import Vectors
+from embed.outputs import Vectors
 from index.backend import Binding
 from index.metadata import Json
 from index.milvus.client import Client, DataType, MilvusClient

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from embed.batcher import Batcher
-from embed.session import Outputs
+from embed.outputs import Outputs
 
 
 @pytest.mark.parametrize("all_cores", [1, 3])

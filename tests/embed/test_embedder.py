@@ -1,4 +1,3 @@
-import ctypes.util
 import json
 
 import numpy as np
@@ -20,19 +19,6 @@ def test_embeddings_follow_the_equation_in_any_batch(tmp_path):
     streamed = np.concatenate([batch.outputs.embeddings for batch in embedder.stream(paths)])
     np.testing.assert_allclose(streamed, together.embeddings, atol=1e-6)
     np.testing.assert_allclose(embedder.embed(paths[-1:]).embeddings, streamed[-1:], atol=1e-6)
-
-
-@pytest.mark.skipif(bool(ctypes.util.find_library("cuda")), reason="this machine has CUDA")
-@pytest.mark.parametrize("driver", [False, True])
-def test_without_cuda_auto_takes_the_cpu_and_cuda_is_an_error(driver, monkeypatch, capsys):
-    if driver:  # let ONNX Runtime itself find out
-        load = ctypes.CDLL
-        monkeypatch.setattr(ctypes, "CDLL", lambda name: None if "libcuda." in name else load(name))
-    model = write_toy_model()
-    assert str(Embedder(model)) == "model toy (fp32) on cpu"
-    with pytest.raises(LookalikeError, match="CUDA cannot be used"):
-        Embedder(model, "cuda")
-    assert capsys.readouterr().out == ""
 
 
 def test_models_are_found_by_name_or_age():

@@ -5,7 +5,7 @@ from contextlib import closing
 import numpy as np
 import pytest
 
-from embed.session import Outputs
+from embed.outputs import Outputs
 from index import records, snapshot, vectors
 from index.collection import Collection
 from index.records import File

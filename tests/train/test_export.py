@@ -1,6 +1,7 @@
 import sys
 
 import numpy as np
+import onnx
 import pytest
 import tifffile
 import timm
@@ -17,6 +18,9 @@ from embed.model import load_model
 from embed.session import Session
 from tests.commands import ROOT, call
 from train import export, quantise, run
+from train.encoder import Encoder
+from train.graph import Graph
+from train.halve import write_fp16
 
 
 def normalised(paths, mean, std):
@@ -46,15 +50,38 @@ def test_a_stock_model_matches_timm_and_no_file_minds_its_batch(
         images = normalised(paths, net.pretrained_cfg["mean"], net.pretrained_cfg["std"])
         expected = F.normalize(net(images)).numpy()
     pixels = np.stack([np.asarray(Image.open(path)) for path in paths])
-    for precision, least in [("fp32", 0.99999), ("int8", 0.98)]:
-        session = Session(model.file(precision), "cpu")
+    for precision, least in [("fp32", 0.99999), ("fp16", 0.9999), ("int8", 0.98)]:
+        session = Session(model.file(precision))
         together = session(pixels).embeddings
         assert np.sum(together * expected, axis=1).min() > least
         np.testing.assert_allclose(np.linalg.norm(together, axis=1), 1, atol=1e-5)
         np.testing.assert_allclose(session(pixels[2:3]).embeddings[0], together[2], atol=1e-6)
         assert str(ROOT).encode() not in model.file(precision).read_bytes()
-    assert model.file("int8").stat().st_size < 0.7 * model.file("fp32").stat().st_size
+    for precision in ("fp16", "int8"):
+        assert model.file(precision).stat().st_size < 0.7 * model.file("fp32").stat().st_size
+    assert model.precisions[:2] == ["fp32", "fp16"]
     assert (b"MultiHeadAttention" in model.file("int8").read_bytes()) == ("vit" in backbone)
+
+
+def test_in_fp16_the_head_stays_exact_and_bytes_are_only_cast(tmp_path):
+    encoder = Encoder(timm.create_model("test_resnet", num_classes=0), 32)
+    metric, clusters = nn.Linear(encoder.dim, encoder.dim), nn.Linear(encoder.dim, 5)
+    Graph(encoder, metric, clusters).write_onnx(tmp_path / "fp32.onnx")
+    write_fp16(tmp_path / "fp32.onnx", tmp_path / "fp16.onnx")
+    onnx.checker.check_model(tmp_path / "fp16.onnx", full_check=True)
+
+    graph = onnx.load(tmp_path / "fp16.onnx").graph
+    weights = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in graph.initializer}
+    convolutions, products = (
+        [weights[node.input[1]] for node in graph.node if node.op_type == operator]
+        for operator in ("Conv", "Gemm")
+    )
+    assert {kernel.dtype.name for kernel in convolutions} == {"float16"}
+    for found, layer in zip(products, (metric, clusters), strict=True):
+        np.testing.assert_array_equal(found, layer.weight)
+    assert [node.op_type for node in graph.node if "pixels" in node.input] == ["Cast"]
+    casts = [node.attribute[0].i for node in graph.node if node.op_type == "Cast"]
+    assert casts == [onnx.TensorProto.FLOAT16, onnx.TensorProto.FLOAT]
 
 
 def test_int8_is_served_only_if_it_passes(patterns, tmp_path, capsys, monkeypatch):

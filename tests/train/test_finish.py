@@ -57,7 +57,7 @@ def test_the_model_is_the_average_of_start_and_end_under_the_metric(
     with torch.no_grad():
         features = net(torch.from_numpy(pixels).permute(0, 3, 1, 2) / 127.5 - 1)
     expected = F.normalize(F.linear(features, **result["metric"]))
-    outputs = Session(model.file("fp32"), "cpu")(pixels)
+    outputs = Session(model.file("fp32"))(pixels)
     np.testing.assert_allclose(outputs.embeddings, expected, atol=1e-3)
     assert len({*outputs.scores.argmax(axis=1)}) == model.prototypes > 1
 
@@ -91,7 +91,7 @@ def test_labels_choose_the_best_checkpoint_and_change_no_weight(adapt, patterns)
     classes = find_labelled(patterns)
     labels = np.unique([*classes.values()], return_inverse=True)[1]
     pixels = np.stack([np.asarray(Image.open(path)) for path in classes])
-    served = Session(model.file("fp32"), "cpu")(pixels).embeddings
+    served = Session(model.file("fp32"))(pixels).embeddings
     best = max(result["scores"].values())
     assert retrieval(Labelled(served, labels))[0] == pytest.approx(best, abs=0.3)
     assert str(patterns) not in str(model.provenance)
