@@ -8,12 +8,13 @@ from typing import Annotated
 import typer
 
 from bench.rows import print_rows
-from embed.console import command_line, run_command
+from embed.console import command_line, run_command, say
 
 app = command_line("Measure Lookalike beside its peers.")
 
 AsJson = Annotated[bool, typer.Option("--json")]
 Images = Annotated[Path, typer.Argument(help="A folder tree of images.")]
+Sets = Annotated[list[Path], typer.Argument(help="Folders that hold pool/ and eval/.")]
 Web = Annotated[Path, typer.Argument(help="A folder of web photos.")]
 Camera = Annotated[Path, typer.Argument(help="A folder of camera photos.")]
 Small = Annotated[Path, typer.Argument(help="A folder of small images.")]
@@ -22,7 +23,7 @@ Model = Annotated[str | None, typer.Option(help="[default: the newest]")]
 
 @app.command()
 def quality(
-    sets: Annotated[list[Path], typer.Argument(help="Folders that hold pool/ and eval/.")],
+    sets: Sets,
     options: Annotated[str, typer.Option(help="For train.run.")] = "--minutes 15",
     as_json: AsJson = False,
 ) -> None:
@@ -30,6 +31,20 @@ def quality(
     from bench.quality import measure
 
     print_rows((row for folder in sets for row in measure(folder, shlex.split(options))), as_json)
+
+
+@app.command()
+def precision(
+    sets: Sets,
+    model: Annotated[
+        list[str] | None, typer.Option(help="[default: stock ResNet-50 and DINOv2-S]")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Score the file that this machine serves against fp32, on each eval."""
+    from bench.precision import measure
+
+    print_rows((row for folder in sets for row in measure(folder, model)), as_json)
 
 
 @app.command()
@@ -75,10 +90,22 @@ def embed(web: Web, camera: Camera, small: Small, as_json: AsJson = False) -> No
 
 @app.command()
 def http(web: Web, camera: Camera, small: Small, as_json: AsJson = False) -> None:
-    """The service against eager PyTorch behind BentoML, and against an empty method."""
+    """The service against eager PyTorch behind BentoML, infinity and an empty method."""
     from bench.http import measure_embed, measure_search
 
     print_rows(chain(measure_embed(web, camera), measure_search(small)), as_json)
+
+
+@app.command()
+def growth(
+    images: Images,
+    size: Annotated[int, typer.Option(help="The usual number of images.", min=1000)] = 10_000,
+    as_json: AsJson = False,
+) -> None:
+    """Every command and route on crops of the images, at a usual size and at ten times that."""
+    from bench.growth import measure
+
+    print_rows(measure(images, size), as_json)
 
 
 @app.command()
@@ -95,10 +122,17 @@ def gpu(
     compile: Annotated[bool, typer.Option("--compile", help="Adds minutes of compiling.")] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Check both methods on a GPU against the CPU, then time ResNet-50 at 224 px."""
+    """Check training and embedding on a GPU against the CPU, and time them at 224 px."""
     from bench.train_gpu import measure
 
-    print_rows(measure(tiny, compile), as_json)
+    rows = measure(tiny, compile)
+    try:
+        from bench import embed_gpu
+    except ImportError as error:
+        say(f"embedding is not checked: {error}")
+    else:
+        rows = chain(rows, embed_gpu.measure(tiny))
+    print_rows(rows, as_json)
 
 
 run_command(app)

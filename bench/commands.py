@@ -3,10 +3,10 @@
 import subprocess
 import sys
 import time
+import zlib
 from pathlib import Path
 
 from embed.errors import LookalikeError
-from embed.files import folder_name
 from embed.home import folder_of
 from embed.model import Model, load_model
 
@@ -24,7 +24,8 @@ def run(*command: object) -> float:
 
 def stock(backbone: str, size: int = 224, calibrate: Path | None = None) -> Model:
     """Without images to calibrate with, it is served in fp32."""
-    name = f"stock-{backbone}-{size}" + (f"-{folder_name(calibrate)}" if calibrate else "")
+    images = f"-{zlib.crc32(bytes(calibrate.resolve())):08x}" if calibrate else ""
+    name = f"stock-{backbone}-{size}{images}"
     if not folder_of("model", name).exists():
         options = ["--calibrate", calibrate] if calibrate else []
         run("train.export", "--stock", backbone, "--size", size, "--name", name, *options)

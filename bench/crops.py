@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import closing
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -13,8 +14,8 @@ from embed.decode import Pixels, Preprocessing, decode_all
 from embed.embedder import Embedder
 from embed.files import find_images, folder_name
 from embed.home import home
+from embed.outputs import Outputs, Vectors
 from embed.parallel import map_ahead
-from embed.session import Outputs, Vectors
 from index import records, vectors
 from index.records import File
 from index.sketch import DTYPE, LENGTH
@@ -48,8 +49,22 @@ def fill(name: str, embeddings: Vectors, first_id: int = 0) -> None:
                 vectors.put(store, version.live, rows, Outputs(part))
 
 
+def write_crops(source: Path, folder: Path, count: int, size: int) -> None:
+    """As JPEG files, in subfolders of a hundred."""
+    crops = (crop for batch in _crops(source, count, size) for crop in batch)
+    for number, crop in enumerate(islice(crops, count)):
+        (subfolder := folder / str(number // 100)).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(crop).save(subfolder / f"{number}.jpg", quality=90)
+
+
 def _embed(folder: Path, embedder: Embedder, count: int) -> Iterator[Vectors]:
-    size = embedder.model.preprocessing.size
+    with progress("embedding crops") as update:
+        for number, batch in enumerate(_crops(folder, count, embedder.model.preprocessing.size)):
+            yield embedder.run(batch).embeddings
+            update(number * _AT_ONCE, count)
+
+
+def _crops(folder: Path, count: int, size: int) -> Iterator[Pixels]:
     decoded = decode_all(find_images(folder), Preprocessing(2 * size))
     images = [Image.fromarray(image.pixels) for _, image in decoded]
 
@@ -62,8 +77,4 @@ def _embed(folder: Path, embedder: Embedder, count: int) -> Iterator[Vectors]:
             batch.append(np.rot90(np.asarray(crop), int(rng.integers(4)))[:: rng.choice([1, -1])])
         return np.stack(batch)
 
-    starts = range(0, count, _AT_ONCE)
-    with progress("embedding crops") as update:
-        for start, batch in zip(starts, map_ahead(crops, starts, ahead=2), strict=True):
-            yield embedder.run(batch).embeddings
-            update(start, count)
+    return map_ahead(crops, range(0, count, _AT_ONCE), ahead=2)
