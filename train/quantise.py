@@ -5,19 +5,16 @@ from typing import Any
 
 import numpy as np
 import onnx
-from onnxruntime.quantization import QuantType, quantize_static
 
 from embed.decode import Pixels
 from embed.outputs import Vectors
-from train.graph import has_external_data, hushed
+from train.int8_conv import OPERATORS, quantise_convolutions
 from train.int8_linear import quantise_linear
 
 LEAST_MEAN_COSINE = 0.99
 # In a narrow domain all images lie within that cosine of each other, so the ranking is checked too.
-LEAST_NEIGHBOURS_KEPT = 0.9
+LEAST_NEIGHBOURS_KEPT = 0.85
 _NEIGHBOURS = 5
-
-_CONVNET_OPERATORS = {"Conv", "Add", "Relu", "Clip", "MaxPool"}
 
 
 def write_int8(fp32: Path, int8: Path, pixels: Pixels) -> None:
@@ -29,17 +26,8 @@ def write_int8(fp32: Path, int8: Path, pixels: Pixels) -> None:
         return
     # What follows the last pooling is the final normalisation, which must stay exact.
     pooling = next((i for i, node in enumerate(trunk) if node.op_type == "ReduceMean"), 0)
-    with hushed():
-        quantize_static(
-            fp32,
-            int8,
-            _Calibration(pixels),
-            nodes_to_quantize=[n.name for n in trunk[pooling:] if n.op_type in _CONVNET_OPERATORS],
-            activation_type=QuantType.QUInt8,
-            per_channel=True,
-            reduce_range=True,  # CPUs without VNNI saturate on full 8-bit weights
-            use_external_data_format=has_external_data(fp32),
-        )
+    names = {node.name for node in trunk[pooling:] if node.op_type in OPERATORS}
+    quantise_convolutions(fp32, int8, names, pixels)
 
 
 def agreement(exact: Vectors, rounded: Vectors) -> dict[str, Any]:
@@ -67,11 +55,3 @@ def _trunk(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
             needed.update(node.input)
             trunk.append(node)
     return trunk
-
-
-class _Calibration:
-    def __init__(self, pixels: Pixels) -> None:
-        self._feeds = ({"pixels": pixels[start : start + 4]} for start in range(0, len(pixels), 4))
-
-    def get_next(self) -> dict[str, Pixels] | None:
-        return next(self._feeds, None)

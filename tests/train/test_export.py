@@ -8,6 +8,8 @@ import timm
 import torch
 import torch.nn.functional as F
 import torchvision
+from hypothesis import given
+from hypothesis import strategies as st
 from PIL import Image
 from safetensors.torch import save_file
 from torch import nn
@@ -21,6 +23,7 @@ from train import export, quantise, run
 from train.encoder import Encoder
 from train.graph import Graph
 from train.halve import write_fp16
+from train.int8_conv import round_in_balance
 
 
 def normalised(paths, mean, std):
@@ -92,6 +95,18 @@ def test_int8_is_served_only_if_it_passes(patterns, tmp_path, capsys, monkeypatc
         models.append(stock("test_resnet", tmp_path, capsys, "--calibrate", patterns)[1])
     assert [Embedder(model, "cpu").precision for model in models] == ["int8", "fp32"]
     assert models[0].fingerprint == models[1].fingerprint
+
+
+@given(st.integers(1, 6), st.integers(1, 40), st.sampled_from([1, 3, 7]), st.integers(0, 99))
+def test_a_kernels_rounding_errors_cancel(outputs, inputs, side, seed):
+    weights = np.random.default_rng(seed).normal(size=(outputs, inputs, side, side)).astype("f4")
+    step = np.abs(weights).max(axis=(1, 2, 3), keepdims=True) / 64
+    integers = round_in_balance(weights) / step
+    np.testing.assert_allclose(integers, integers.round(), atol=1e-4)
+    np.testing.assert_allclose(np.abs(integers).max(axis=(1, 2, 3)), 64, atol=1e-4)
+    errors = integers - weights / step
+    assert np.abs(errors).max() < 1
+    assert np.abs(errors.sum(axis=(2, 3) if side > 1 else 1)).max() < 0.501
 
 
 def test_a_high_cosine_does_not_excuse_shuffled_neighbours():
