@@ -23,10 +23,10 @@ from embed.home import folder_of, unused_name
 from embed.model import load_model
 from embed.outputs import Vectors
 from index import snapshot
-from index.codes import Places
 from index.collection import Collection
 from index.searcher import Searcher
 from index.store import Store, create_store
+from index.vectors import Places
 
 _QUERIES = 1000
 _RECALL = 0.98

@@ -3,7 +3,8 @@
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from functools import partial
 
 import typer
 
@@ -49,16 +50,10 @@ def print_table(rows: Iterable[Sequence[object]]) -> None:
 @contextmanager
 def progress(title: str) -> Iterator[Callable[..., None]]:
     """Yield `update(done, total, detail="")`: a bar on a terminal, occasional lines in a log."""
-    from rich.console import Console
-    from rich.progress import BarColumn, Progress, TextColumn
-
-    console = Console(stderr=True)
-    columns = title, BarColumn(), TextColumn("{task.description}", markup=False)
     started = logged = time.monotonic()
     done_before: int | None = None
 
-    with Progress(*columns, console=console, disable=not console.is_terminal) as bar:
-        task = bar.add_task("", total=None)
+    with _bar(title) if sys.stderr.isatty() else nullcontext() as draw:
 
         def update(done: int, total: int, detail: str = "") -> None:
             nonlocal started, logged, done_before
@@ -70,9 +65,20 @@ def progress(title: str) -> Iterator[Callable[..., None]]:
                 left = round((now - started) / (done - done_before) * (total - done))
                 status += f"  {left // 3600}:{left // 60 % 60:02}:{left % 60:02} left"
             status = f"{status}  {detail}".rstrip()
-            bar.update(task, completed=done, total=total, description=status)
-            if not console.is_terminal and now - logged > _SECONDS_BETWEEN_LOG_LINES:
+            if draw:
+                draw(completed=done, total=total, description=status)
+            elif now - logged > _SECONDS_BETWEEN_LOG_LINES:
                 say(f"{title} {status}")
                 logged = now
 
         yield update
+
+
+@contextmanager
+def _bar(title: str) -> Iterator[Callable[..., None]]:
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TextColumn
+
+    columns = title, BarColumn(), TextColumn("{task.description}", markup=False)
+    with Progress(*columns, console=Console(stderr=True)) as bar:
+        yield partial(bar.update, bar.add_task("", total=None))

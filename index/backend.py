@@ -23,7 +23,7 @@ class Binding(NamedTuple):
 class Entry(NamedTuple):
     id: str
     file: File
-    sketch: bytes
+    sketch: bytes  # for finding duplicates, which only a local collection does
     metadata: Json | None = None  # None keeps what the id had
     original: IO[bytes] | None = None  # of an upload
 

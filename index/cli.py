@@ -1,5 +1,7 @@
 """`python -m index`. Each command imports what it needs, so that help and mistakes are quick."""
 
+import atexit
+import gc
 import json
 import sys
 from collections.abc import Callable
@@ -305,6 +307,9 @@ def _embedder(model: str | None, collection: str, device: Device) -> "Embedder":
 
 
 def main() -> None:
+    # Looking for cycles among a folder's tuples, and once more on leaving, would find none.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     # Typer has no option whose value may be left out.
     for place, (word, following) in enumerate(pairwise([*sys.argv, "-"])):
         if word == "--ray" and following.startswith("-"):

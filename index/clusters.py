@@ -14,6 +14,10 @@ SAMPLES_PER_CENTROID = 128
 _REFIT_AFTER = 0.2  # the rows that are new to the centroids, as a share of the images
 
 
+def no_such_cluster(cluster: int) -> NotFoundError:
+    return NotFoundError(f"no image is in cluster {cluster}")
+
+
 def count(store: Store, space: Space) -> int:
     return int(store.one(f"SELECT count(DISTINCT cluster) FROM members{space.side}"))
 
@@ -34,7 +38,7 @@ def largest(store: Store, space: Space, limit: int, offset: int) -> list[Json]:
 def size(store: Store, space: Space, cluster: int) -> int:
     found: int = store.one(f"SELECT count(*) FROM members{space.side} WHERE cluster = ?", cluster)
     if not found:
-        raise NotFoundError(f"no image is in cluster {cluster}")
+        raise no_such_cluster(cluster)
     return found
 
 

@@ -6,16 +6,13 @@ smaller, but need so many more candidates that they are half as fast.
 
 from functools import lru_cache
 from math import ceil, sqrt
-from typing import Any, NamedTuple, Self
+from typing import IO, Any, NamedTuple, Self
 
 import faiss
 import numpy as np
-from numpy.typing import NDArray
 
 from embed.outputs import Vectors
-
-Places = NDArray[np.int64]  # in an array of vectors
-Mask = NDArray[np.bool_]
+from index.vectors import Mask, Places
 
 K = 10  # the recall is of this many neighbours
 _AIM = 0.988  # on the sample, so that other queries get 0.98
@@ -57,6 +54,13 @@ class Codes:
         codes = cls(mean, projection, lists)
         codes.add(vectors)
         return codes
+
+    @classmethod
+    def read(cls, mean: Vectors, projection: Vectors, lists: IO[bytes]) -> Self:
+        return cls(mean, projection, faiss.read_index(faiss.PyCallbackIOReader(lists.read)))
+
+    def write_lists(self, file: IO[bytes]) -> None:
+        file.write(faiss.serialize_index(self.lists).data)
 
     def __str__(self) -> str:
         return f"PCA{self.lists.d},IVF{self.lists.nlist},SQ8"

@@ -12,8 +12,8 @@ from scipy.sparse.csgraph import connected_components
 
 from embed.outputs import Vectors
 from index import sketch
-from index.codes import Places
 from index.store import Store
+from index.vectors import Places
 
 Sketches = NDArray[np.float16]
 

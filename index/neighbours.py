@@ -7,9 +7,9 @@ import numpy as np
 
 from embed.outputs import Vectors
 from index import snapshot
-from index.codes import K, Mask, Places, cosines
+from index.codes import K, cosines
 from index.snapshot import Snapshot
-from index.vectors import Rows
+from index.vectors import Mask, Places, Rows
 
 _LOOSE = 1 / 8  # of the images pass a filter that is first tried after the search
 

@@ -8,7 +8,7 @@ from embed.errors import BrokenImageError, LookalikeError
 from embed.files import Report, find_names, folder_name
 from index.backend import Backend
 from index.bulk import digest_of
-from index.records import File
+from index.records import File, start_of
 
 
 @dataclass
@@ -37,11 +37,11 @@ def identify(folder: Path, prefix: str | None, report: Report) -> dict[str, str]
 
 def plan(folder: Path, names: dict[str, str], stored: dict[str, File], report: Report) -> Plan:
     """A clash of ids is refused here, before any work is done."""
-    result, root = Plan(known=len(stored)), f"{folder.resolve()}".rstrip("/")
+    result, root = Plan(known=len(stored)), start_of(folder.resolve())
 
     suspects: list[tuple[str, File]] = []
     for image_id, name in names.items():
-        old, place = stored.get(image_id), os.fsencode(f"{root}/{name}")
+        old, place = stored.get(image_id), root + os.fsencode(name)
         if old and old.path is None:
             result.uploaded.append(image_id)
             continue

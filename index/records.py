@@ -25,6 +25,11 @@ class File(NamedTuple):
     digest: bytes
 
 
+def start_of(folder: Path) -> bytes:
+    """What the path of every file under `folder` begins with."""
+    return os.fsencode(folder).rstrip(b"/") + b"/"
+
+
 def check_id(image_id: str) -> None:
     if not (isinstance(image_id, str) and 0 < len(image_id) <= MOST_ID_CHARACTERS):
         raise LookalikeError(f"an id must be text of 1 to {MOST_ID_CHARACTERS:,} characters")
@@ -91,7 +96,7 @@ def files_of(store: Store, ids: list[str]) -> dict[str, File]:
 
 def files_in(store: Store, folder: Path) -> dict[str, File]:
     """Of the images that were added from under `folder`."""
-    prefix = os.fsencode(folder).rstrip(b"/") + b"/"
+    prefix = start_of(folder)
     query = "SELECT id, path, size, modified, digest FROM images WHERE substr(path, 1, ?) = ?"
     found = store.db.execute(query, (len(prefix), prefix))
     return {each[0]: File._make(each[1:]) for each in found}

@@ -9,7 +9,6 @@ import numpy as np
 from embed.errors import LookalikeError
 from index import records
 from index.metadata import Json
-from index.outliers import find_outliers
 from index.store import Store, Version
 
 
@@ -56,5 +55,7 @@ def _duplicates(stores: list[Store], version: Version) -> list[Json]:
 
 
 def _outliers(stores: list[Store], version: Version) -> list[Json]:
+    from index.outliers import find_outliers
+
     rows, scores = find_outliers(stores[0], version.live, version.images)
     return records.results(stores[0], rows.tolist(), scores.tolist())

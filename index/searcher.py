@@ -2,17 +2,20 @@
 
 from collections import OrderedDict
 from functools import reduce
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from embed.outputs import Vectors
 from index import vectors
-from index.codes import Mask
 from index.filters import Filter, Test
 from index.metadata import CLUSTER, Value
-from index.neighbours import Neighbours
 from index.snapshot import DamagedError, Snapshot
 from index.store import Space, Store, Version
+from index.vectors import Mask
+
+if TYPE_CHECKING:
+    from index.neighbours import Neighbours
 
 _REMEMBERED_TESTS = 32
 
@@ -20,7 +23,7 @@ _REMEMBERED_TESTS = 32
 class Searcher:
     """For use inside the store's transactions, whose lock keeps additions and searches apart."""
 
-    neighbours: Neighbours
+    neighbours: "Neighbours"
 
     def __init__(self, store: Store) -> None:
         self._damaged: str | None = None  # a snapshot that has been found wanting
@@ -74,6 +77,8 @@ class Searcher:
         return not space.snapshot and 2 * self.neighbours.removed > len(self.neighbours.rows)
 
     def _start_over(self, version: Version) -> None:
+        from index.neighbours import Neighbours  # and FAISS, which only a search has to wait for
+
         space, start = version.live, None
         if space.snapshot not in (None, self._damaged):
             try:

@@ -8,18 +8,19 @@ import zlib
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
-import faiss
 import numpy as np
 
 from embed.atomic import atomically, discard_drafts
 from embed.errors import LookalikeError
 from embed.outputs import Vectors
 from index import vectors
-from index.codes import Codes, Effort, K
 from index.store import Space, Store, Version
 from index.vectors import Rows
+
+if TYPE_CHECKING:  # whether a snapshot is stale can be told without loading FAISS
+    from index.codes import Codes, Effort
 
 EXACT_UP_TO = 20_000  # images; about a millisecond
 
@@ -34,21 +35,22 @@ class DamagedError(Exception):
 class Snapshot:
     rows: Rows
     vectors: Vectors  # mapped, with as much room again for a process's own additions
-    codes: Codes
-    effort: Effort | None  # None if no effort reaches the recall
+    codes: "Codes"
+    effort: "Effort | None"  # None if no effort reaches the recall
     last_row: int
     last_removal: int
 
     @classmethod
     def load(cls, store: Store, space: Space) -> Self:
-        """The vectors are too many to check here: `check_vectors` does that."""
+        """The vectors are too many to check here: `check_files` does that."""
+        from index.codes import Codes, Effort
+
         folder, facts = _folder(store, space), facts_of(store, space)
         for name in (_CODES, _ARRAYS):
             _check(folder / name, facts)
         try:
             with np.load(folder / _ARRAYS) as arrays, (folder / _CODES).open("rb") as file:
-                lists = faiss.read_index(faiss.PyCallbackIOReader(file.read))
-                rows, codes = arrays["rows"], Codes(arrays["mean"], arrays["projection"], lists)
+                rows, codes = arrays["rows"], Codes.read(arrays["mean"], arrays["projection"], file)
             mapped = _map(folder / _VECTORS, 2 * len(rows), space.dim)
         except (OSError, ValueError) as error:
             raise DamagedError from error
@@ -72,13 +74,15 @@ def facts_of(store: Store, space: Space) -> dict[str, Any]:
 def describe(store: Store, space: Space) -> dict[str, Any]:
     with suppress(DamagedError):
         if space.snapshot and (facts := facts_of(store, space))["effort"]:
-            return {"index": facts["kind"], "recall": Effort(*facts["effort"]).recall}
+            *_, recall = facts["effort"]
+            return {"index": facts["kind"], "recall": recall}
     return {"index": "exact", "recall": 1.0}
 
 
 def check_files(store: Store, space: Space) -> None:
+    folder, facts = _folder(store, space), facts_of(store, space)
     for name in (_CODES, _ARRAYS, _VECTORS):
-        _check(_folder(store, space) / name, facts_of(store, space))
+        _check(folder / name, facts)
 
 
 def is_stale(store: Store, version: Version, space: Space) -> bool:
@@ -117,6 +121,8 @@ def rebuild(store: Store, side: int) -> None:
 
 
 def _write(folder: Path, store: Store, space: Space) -> int:
+    from index.codes import Codes, K
+
     parts, checksum = [], 0
     with store.transaction() as version, (folder / _VECTORS).open("wb") as file:
         for rows, chunk in vectors.after(store, space):
@@ -132,7 +138,7 @@ def _write(folder: Path, store: Store, space: Space) -> int:
     codes = Codes.build(mapped)
     np.savez(folder / _ARRAYS, rows=rows, mean=codes.mean, projection=codes.projection)
     with (folder / _CODES).open("wb") as file:
-        file.write(faiss.serialize_index(codes.lists).data)
+        codes.write_lists(file)
     sizes = {name: (folder / name).stat().st_size for name in (_CODES, _ARRAYS)}
     facts = {name: [size, _checksum(folder / name, size)] for name, size in sizes.items()} | {
         _VECTORS: [size, checksum],

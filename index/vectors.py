@@ -12,6 +12,8 @@ from embed.outputs import Outputs, Vectors
 from index.store import Space, Store
 
 Rows = NDArray[np.int64]
+Places = NDArray[np.int64]  # in an array of vectors
+Mask = NDArray[np.bool_]
 
 
 def model_of(collection: str, name: str, fingerprint: str) -> Model:

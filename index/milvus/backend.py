@@ -10,7 +10,7 @@ import numpy as np
 
 from embed.atomic import atomically
 from embed.decode import Source
-from embed.errors import LookalikeError, NotFoundError, NotReadyError
+from embed.errors import LookalikeError, NotReadyError
 from embed.home import check_format, home
 from embed.outputs import Outputs, Vectors
 from index import clusters, metadata
@@ -21,7 +21,7 @@ from index.metadata import Json
 from index.milvus import fields, schema
 from index.milvus.client import MOST_HITS, Client
 from index.milvus.schema import key_of
-from index.records import File, no_such_image
+from index.records import File, no_such_image, start_of
 
 
 class Milvus:
@@ -47,7 +47,7 @@ class Milvus:
         return {row["id"]: schema.to_file(row["file"]) for row in self._get(ids, "file")}
 
     def files_in(self, folder: Path) -> dict[str, File]:
-        prefix = os.fsencode(folder).rstrip(b"/") + b"/"
+        prefix = start_of(folder)
         rows = (row for page in self._images.scan("", ["id", "file"]) for row in page)
         files = ((row["id"], schema.to_file(row["file"])) for row in rows)
         return {image_id: file for image_id, file in files if (file.path or b"").startswith(prefix)}
@@ -55,7 +55,9 @@ class Milvus:
     def original(self, image_id: str) -> Source:
         if not (file := self.files_of([image_id]).get(image_id)):
             raise no_such_image(image_id)
-        return Path(os.fsdecode(file.path)) if file.path else self._upload(image_id, file)
+        if file.path:
+            return Path(os.fsdecode(file.path))
+        return self._uploads({image_id: file})[image_id]
 
     def put(
         self, fingerprint: str, entries: Sequence[Entry], outputs: Outputs, check: Check | None
@@ -75,19 +77,15 @@ class Milvus:
         owners = {image_id: schema.to_file(row["file"]) for image_id, row in old.items()}
         if check:
             check(owners)
-        rows = []
+        rows, uploads = [], self._uploads({entry.id: entry.file for entry in entries})
         for entry, embedding, membership in zip(entries, embeddings, memberships, strict=True):
             kept = json.loads(old[entry.id]["metadata"]) if entry.id in old else {}
             rows.append(
                 _labelled(entry.id, kept if entry.metadata is None else entry.metadata)
-                | {"file": schema.to_text(entry.file), "sketch": entry.sketch.hex()}
-                | {"embedding": embedding, **membership}
+                | {"file": schema.to_text(entry.file), "embedding": embedding, **membership}
             )
             if entry.original:
-                with (
-                    atomically(self._upload(entry.id, entry.file)) as draft,
-                    draft.open("wb") as to,
-                ):
+                with atomically(uploads[entry.id]) as draft, draft.open("wb") as to:
                     entry.original.seek(0)
                     shutil.copyfileobj(entry.original, to)
         self._images.write("upsert", rows)
@@ -118,6 +116,8 @@ class Milvus:
             if not (found := list(self._get([query], "embedding"))):
                 raise no_such_image(query)
             query = np.array(found[0]["embedding"], np.float32)
+        else:
+            self._check_model(fingerprint)
         condition = fields.expression(wanted) if wanted else ""
         return [
             {"id": row["id"], "score": score, "metadata": json.loads(row["metadata"])}
@@ -125,8 +125,7 @@ class Milvus:
         ]
 
     def cluster_scores(self, fingerprint: str, outputs: Outputs) -> Vectors:
-        if fingerprint != self.binding().fingerprint:
-            raise ModelSwitchedError
+        self._check_model(fingerprint)
         if outputs.scores is not None:
             return outputs.scores
         return outputs.embeddings @ self.centroids().T
@@ -140,7 +139,7 @@ class Milvus:
 
     def cluster(self, cluster: int, limit: int, offset: int) -> Json:
         if not (size := self._size(cluster)):
-            raise NotFoundError(f"no image is in cluster {cluster}")
+            raise clusters.no_such_cluster(cluster)
         if limit + offset > MOST_HITS:
             raise LookalikeError(f"Milvus lists only a cluster's first {MOST_HITS:,} members")
         return {"id": cluster, "size": size, "members": self._members(cluster, limit, offset)}
@@ -188,6 +187,10 @@ class Milvus:
         check_format(self._url, facts["format"], schema.FORMAT)
         return facts
 
+    def _check_model(self, fingerprint: str | None) -> None:
+        if fingerprint != self.binding().fingerprint:
+            raise ModelSwitchedError
+
     def _get(self, ids: Sequence[str], *wanted: str) -> Iterator[Json]:
         return self._images.get(list(dict.fromkeys(map(key_of, ids))), ["id", *wanted])
 
@@ -222,21 +225,19 @@ class Milvus:
         rows = self._model.read("query", fields.ALL, ["key", "embedding"], limit=MOST_HITS)
         return _embeddings(sorted(rows, key=lambda row: row["key"]))[:-1]  # without the binding
 
-    def _upload(self, image_id: str, file: File) -> Path:
+    def _uploads(self, files: dict[str, File]) -> dict[str, Path]:
         """Milvus cannot hold a file, so uploads are kept in the home, which replicas share."""
-        key = key_of(image_id)
-        return (
-            home()
-            / "uploads"
-            / str(self._facts()["uploads"])
-            / key[:2]
-            / f"{key}-{file.digest.hex()}"
-        )
+        names = {
+            i: f"{key_of(i)}-{file.digest.hex()}" for i, file in files.items() if not file.path
+        }
+        if not names:
+            return {}
+        folder = home() / "uploads" / self._facts()["uploads"]
+        return {image_id: folder / name[:2] / name for image_id, name in names.items()}
 
     def _drop_uploads(self, files: dict[str, File]) -> None:
-        for image_id, file in files.items():
-            if file.path is None:
-                self._upload(image_id, file).unlink(missing_ok=True)
+        for path in self._uploads(files).values():
+            path.unlink(missing_ok=True)
 
 
 def _labelled(image_id: str, labels: Json) -> Json:

@@ -26,17 +26,16 @@ def copy_to_milvus(name: str, url: str, update: Callable[[int, int], None]) -> i
         if not target.count():
             target.set_centroids(centroids)
 
-        query = f"""SELECT row, id, metadata, sketch, cluster, score, path, size, modified, digest
-                    FROM images JOIN sketches USING (row)
-                    LEFT JOIN members{space.side} USING (row)"""
+        query = f"""SELECT row, id, metadata, cluster, score, path, size, modified, digest
+                    FROM images LEFT JOIN members{space.side} USING (row)"""
         cursor, theirs = store.db.execute(query), target.centroids()
         while chunk := cursor.fetchmany(AT_ONCE):
             entries, memberships = [], []
             embeddings = vectors.of_rows(store, space, [row for row, *_ in chunk])
-            for row, image_id, text, sketch, cluster, score, *file in chunk:
+            for row, image_id, text, cluster, score, *file in chunk:
                 source = records.original(store, row)
                 upload = source.file if isinstance(source, Upload) else None
-                entries.append(Entry(image_id, File(*file), sketch, json.loads(text), upload))
+                entries.append(Entry(image_id, File(*file), b"", json.loads(text), upload))
                 memberships.append(schema.in_cluster(cluster, score))
             if len(theirs):  # which an earlier copy may have brought
                 memberships = list(map(schema.membership, embeddings @ theirs.T))

@@ -29,7 +29,7 @@ def create(url: str, binding: Binding) -> None:
     embedding = {"datatype": DataType.FLOAT_VECTOR, "dim": binding.dim}
     tokens = {"datatype": DataType.ARRAY, "element_type": DataType.INT64}
     fields = {
-        **dict.fromkeys(["id", "metadata", "file", "sketch"], _TEXT),
+        **dict.fromkeys(["id", "metadata", "file"], _TEXT),
         "embedding": embedding,
         "cluster": {"datatype": DataType.FLOAT},  # so that it compares with any number
         # The cluster's score as a vector, since only a search returns rows in order.
