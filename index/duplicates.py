@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from math import sqrt
-from typing import Any
 
 import faiss
 import numpy as np
@@ -68,21 +67,40 @@ def _copies(sketches: Sketches) -> Iterator[Places]:
         places, ranks = np.nonzero(others[start : start + _AT_ONCE] >= 0)
         one = places + start
         other, apart = others[one, ranks], distances[one, ranks]
+        # How far the grey levels may differ, given the shapes. For most pairs, not at all.
+        allowed = np.select(
+            [
+                one == other,
+                np.minimum(strength[one], strength[other]) < _FLAT,
+                apart < _NEARER * np.minimum(rivals[one], rivals[other]),
+                apart < _SAME_SHAPES,
+            ],
+            [0, _FLAT, _MOST_GREY_LEVELS, _SAME_GREY_LEVELS],
+        )
+        one, other, allowed = (each[allowed > 0] for each in (one, other, allowed))
         levels = np.linalg.norm(sketches[one].astype(np.float32) - sketches[other], axis=1)
-        stands_out = apart < _NEARER * np.minimum(rivals[one], rivals[other])
-        same = (apart < _SAME_SHAPES) & (levels < _SAME_GREY_LEVELS)
-        copies = same | stands_out & (levels < _MOST_GREY_LEVELS)
-        flat = np.minimum(strength[one], strength[other]) < _FLAT
-        yield np.stack([one, other])[:, np.where(flat, levels < _FLAT, copies)]
+        yield np.stack([one, other])[:, levels < allowed]
 
 
 def _nearest(shapes: Vectors) -> tuple[Vectors, Places]:
-    """Each image is compared with those of a few of 2√n lists."""
-    lists = round(2 * sqrt(len(shapes))) if len(shapes) > 100 else 1
-    index: Any = faiss.index_factory(shapes.shape[1], f"IVF{lists},Flat")
-    index.cp.niter, index.cp.min_points_per_centroid, index.cp.max_points_per_centroid = 6, 1, 40
-    index.train(shapes)
-    index.add(shapes)
-    index.nprobe = _PROBES
-    found: tuple[Vectors, Places] = index.search(shapes, _RIVAL + 1)
-    return found
+    """Each image is compared with those of a few of 2√n lists, a list's visitors all at once."""
+    count = round(2 * sqrt(len(shapes))) if len(shapes) > 100 else 1
+    lists = faiss.Kmeans(
+        shapes.shape[1], count, niter=6, min_points_per_centroid=1, max_points_per_centroid=40
+    )
+    lists.train(shapes)
+    probes = lists.index.search(shapes, min(_PROBES, count))[1]
+    homes, visits = _in_each(probes[:, :1], count), _in_each(probes, count)
+    best = faiss.ResultHeap(len(shapes), _RIVAL + 1)
+    for members, visitors in zip(homes, visits, strict=True):
+        if len(members):
+            distances, found = faiss.knn(shapes[visitors], shapes[members], _RIVAL + 1)
+            best.add_result_subset(visitors, distances, members[found])
+    best.finalize()
+    return best.D, best.I
+
+
+def _in_each(lists: Places, count: int) -> list[Places]:
+    """For each list, the rows that name it."""
+    ends = np.bincount(lists.ravel(), minlength=count).cumsum()
+    return np.split(lists.ravel().argsort() // lists.shape[1], ends[:-1])
