@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import chain
 from pathlib import Path
 from typing import IO, Any, NamedTuple, TypeVar
 
@@ -20,7 +21,7 @@ from embed.errors import BrokenImageError, first_line
 from embed.files import Report
 from embed.formats import HEADER_BYTES, format_of
 from embed.levels import RULE, Levels, own_levels, shared_levels
-from embed.parallel import CORES, map_ahead
+from embed.parallel import CORES, in_lists, map_ahead
 from embed.stages import stage
 
 Pixels = NDArray[np.uint8]
@@ -102,7 +103,9 @@ def decode_all(
         except BrokenImageError as error:
             return error
 
-    for outcome in map_ahead(attempt, sources, ahead=128):
+    # Several to a task, since handing a small image to a thread takes as long as decoding it.
+    tasks = map_ahead(lambda some: [*map(attempt, some)], in_lists(sources, 8), max(16, 2 * CORES))
+    for outcome in chain.from_iterable(tasks):
         if isinstance(outcome, BrokenImageError):
             report(outcome)
         else:
@@ -177,22 +180,36 @@ def _resizable(image: Image.Image) -> Image.Image:
         mode = "CMYK"
     else:
         mode = "RGBA" if image.has_transparency_data else "RGB"
-    return image if image.mode == mode else image.convert(mode)
+    return _in_mode(image, mode)
 
 
 def _srgb_on_white(image: Image.Image, profile: bytes | None) -> Image.Image:
-    alpha = image.getchannel("A") if image.mode.endswith("A") else None
-    colour = image.convert(image.mode.removesuffix("A"))
-    transform = _transform_to_srgb(profile, colour.mode) if profile else None
-    rgb = transform.apply(colour) if transform else colour.convert("RGB")
-    return Image.composite(rgb, Image.new("RGB", rgb.size, "white"), alpha) if alpha else rgb
+    mode = image.mode.removesuffix("A")
+    transform = _transform_to_srgb(profile, mode) if profile else None
+    rgb = transform.apply(_in_mode(image, mode)) if transform else _in_mode(image, "RGB")
+    if image.mode == mode:
+        return rgb
+    return Image.composite(rgb, Image.new("RGB", rgb.size, "white"), image.getchannel("A"))
+
+
+def _in_mode(image: Image.Image, mode: str) -> Image.Image:
+    return image if image.mode == mode else image.convert(mode)
 
 
 @lru_cache(maxsize=16)
 def _transform_to_srgb(profile: bytes, mode: str) -> Any:
+    """None if there is nothing to do."""
     try:
-        return ImageCms.buildTransform(
+        transform = ImageCms.buildTransform(
             io.BytesIO(profile), ImageCms.createProfile("sRGB"), mode, "RGB"
         )
     except ImageCms.PyCMSError:
         return None  # as browsers do, ignore a profile that is damaged or for other colours
+    return None if mode == "RGB" and _changes_nothing(transform) else transform
+
+
+def _changes_nothing(transform: Any) -> bool:
+    """Most profiles are sRGB by another name, and applying one takes as long as decoding."""
+    colours = np.mgrid[:256:15, :256:15, :256:15].reshape(3, 1, -1).T.astype(np.uint8)
+    changed = np.asarray(transform.apply(Image.fromarray(colours)), int)
+    return bool(np.abs(changed - colours).max() <= 1)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
-from itertools import islice
 from typing import TYPE_CHECKING, Generic, Literal, NamedTuple
 
 import numpy as np
@@ -14,7 +13,7 @@ from embed.errors import LookalikeError
 from embed.files import Report
 from embed.model import Model
 from embed.outputs import Outputs
-from embed.parallel import CORES, map_ahead
+from embed.parallel import CORES, in_lists, map_ahead
 from embed.stages import stage
 
 if TYPE_CHECKING:
@@ -71,7 +70,7 @@ class Embedder:
             pixels = np.stack([image.pixels for _, image in batch])
             return Batch([source for source, _ in batch], pixels, self.run(pixels))
 
-        batches = iter(lambda: list(islice(decoded, self.batch_size)), [])
+        batches = in_lists(decoded, self.batch_size)
         return map_ahead(embed, batches, ahead=8 * self._cores, threads=self._cores)
 
     def _infer(self, pixels: Pixels, cores: int) -> Outputs:

@@ -2,13 +2,13 @@
 
 import hashlib
 from collections.abc import Callable, Iterable, Iterator
-from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
 from embed.embedder import Embedder
 from embed.files import Report
 from embed.outputs import Outputs
+from embed.parallel import in_lists
 from index.sketch import sketch
 
 AT_ONCE = 256
@@ -35,7 +35,7 @@ def embed_files(embedder: Embedder, paths: Iterable[Path], report: Report) -> It
         Embedded([*zip(done, map(digests.pop, done), sketch(pixels), strict=True)], outputs)
         for done, pixels, outputs in embedder.stream(hashed(), report)
     )
-    while several := list(islice(batches, AT_ONCE // embedder.batch_size)):
+    for several in in_lists(batches, AT_ONCE // embedder.batch_size):
         images = [image for batch in several for image in batch.images]
         yield Embedded(images, Outputs.joined(batch.outputs for batch in several))
 

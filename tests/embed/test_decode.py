@@ -94,6 +94,7 @@ def test_an_icc_profile_is_honoured():
     swapped = srgb.replace(b"rXYZ", b"????").replace(b"bXYZ", b"rXYZ").replace(b"????", b"bXYZ")
     assert error_from(encoded(PICTURE[..., ::-1], "PNG", icc_profile=swapped)) < 1
     assert error_from(encoded(PICTURE, "PNG", icc_profile=b"damaged")) == 0
+    assert error_from(encoded(PICTURE, "PNG", icc_profile=srgb)) == 0
 
 
 def test_transparency_goes_onto_white():
