@@ -19,12 +19,12 @@ def no_such_cluster(cluster: int) -> NotFoundError:
 
 
 def count(store: Store, space: Space) -> int:
-    return int(store.one(f"SELECT count(DISTINCT cluster) FROM members{space.side}"))
+    return int(store.one(f"SELECT count(*) FROM sizes{space.side} WHERE size > 0"))
 
 
 def largest(store: Store, space: Space, limit: int, offset: int) -> list[Json]:
-    query = f"""SELECT cluster, count(*) AS size FROM members{space.side}
-                GROUP BY cluster ORDER BY size DESC, cluster LIMIT ? OFFSET ?"""
+    query = f"""SELECT cluster, size FROM sizes{space.side} WHERE size > 0
+                ORDER BY size DESC, cluster LIMIT ? OFFSET ?"""
     return [
         {
             "id": cluster,
@@ -36,7 +36,7 @@ def largest(store: Store, space: Space, limit: int, offset: int) -> list[Json]:
 
 
 def size(store: Store, space: Space, cluster: int) -> int:
-    found: int = store.one(f"SELECT count(*) FROM members{space.side} WHERE cluster = ?", cluster)
+    found: int = store.one(f"SELECT size FROM sizes{space.side} WHERE cluster = ?", cluster)
     if not found:
         raise no_such_cluster(cluster)
     return found
@@ -71,10 +71,9 @@ def refit_if_stale(store: Store, side: int) -> None:
     with store.transaction(write=True):
         if store.space(side) != space:
             return
-        store.db.execute(f"DELETE FROM centroids{side}")
+        vectors.forget_clusters(store, side)
         blobs = enumerate(map(vectors.to_blob, centroids))
         store.db.executemany(f"INSERT INTO centroids{side} VALUES (?, ?)", blobs)
-        store.db.execute(f"DELETE FROM members{side}")
         for rows, embeddings in vectors.after(store, space):
             vectors.put_members(store, space, rows.tolist(), embeddings @ centroids.T)
         query = "UPDATE spaces SET clustered_through = ? WHERE side = ?"
@@ -89,7 +88,9 @@ def number_for(images: int) -> int:
 def fit_centroids(sample: Vectors, k: int) -> Vectors:
     import faiss
 
-    kmeans = faiss.Kmeans(sample.shape[1], k, spherical=True, min_points_per_centroid=1, seed=0)
+    kmeans = faiss.Kmeans(
+        sample.shape[1], k, niter=10, spherical=True, min_points_per_centroid=1, seed=0
+    )
     kmeans.train(sample)
     centroids: Vectors = kmeans.centroids
     return centroids

@@ -58,7 +58,9 @@ def _write_parquet(file: Path, parts: Iterable[Part], dim: int) -> int:
     vector = arrow.list_(arrow.float32(), dim)
     schema = arrow.schema({"id": arrow.string(), "embedding": vector, "metadata": arrow.string()})
     count = 0
-    with parquet.ParquetWriter(file, schema, use_dictionary=False) as writer:
+    # The numbers do not compress, and nobody filters by them.
+    texts_only = {"compression": {"id": "snappy", "metadata": "snappy"}, "write_statistics": ["id"]}
+    with parquet.ParquetWriter(file, schema, use_dictionary=False, **texts_only) as writer:
         for group in _row_groups(parts):
             ids = [image_id for part in group for image_id in part.ids]
             texts = [text for part in group for text in part.metadata or ["{}"] * len(part.ids)]

@@ -95,8 +95,8 @@ def _prepare(store: Store, model: Model) -> Space:
         side = 1 - version.live.side
         space = store.space(side)
         if space is None or space.fingerprint != model.fingerprint:
-            for table in ("vectors", "centroids", "members"):
-                store.db.execute(f"DELETE FROM {table}{side}")
+            store.db.execute(f"DELETE FROM vectors{side}")
+            vectors.forget_clusters(store, side)
             space = Space(side, model.name, model.fingerprint, model.dim, None, 0)
             store.db.execute("REPLACE INTO spaces VALUES (?, ?, ?, ?, ?, ?)", space)
     return space

@@ -45,13 +45,15 @@ def put(
     store: Store, image_id: str, file: File, sketch: bytes, metadata: Json | None = None
 ) -> int:
     """Give the image a new row. Without `metadata`, it keeps what its id had."""
-    query = "DELETE FROM images WHERE id = ? RETURNING metadata"
-    [[old]] = store.db.execute(query, (image_id,)).fetchall() or [["{}"]]
-    query = "INSERT INTO images VALUES (NULL, ?, '{}', ?, ?, ?, ?)"
+    if old := store.one("SELECT metadata FROM images WHERE id = ?", image_id):
+        delete(store, [image_id])
+    query = "INSERT OR FAIL INTO images VALUES (NULL, ?, '{}', ?, ?, ?, ?)"
     row = store.db.execute(query, (image_id, *file)).lastrowid
     assert row is not None
     store.db.execute("INSERT INTO sketches VALUES (?, ?)", (row, sketch))
-    if metadata := json.loads(old) if metadata is None else metadata:
+    if metadata is None and old:
+        metadata = json.loads(old)
+    if metadata:
         _write_metadata(store, row, metadata)
     return row
 

@@ -6,6 +6,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable
+from functools import cache
 from typing import NamedTuple
 
 from embed.errors import LookalikeError
@@ -143,6 +144,7 @@ def _finder(ids: Iterable[str]) -> Callable[[str], list[str]]:
         for ending in shorter:
             endings.setdefault(ending, []).append(image_id)
 
+    @cache
     def find(cell: str) -> list[str]:
         plain, *shorter = _endings(cell)
         found = whole.get(plain) or endings.get(plain)

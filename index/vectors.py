@@ -31,7 +31,7 @@ def model_of(collection: str, name: str, fingerprint: str) -> Model:
 
 def put(store: Store, space: Space, rows: Sequence[int], outputs: Outputs) -> None:
     """Store embeddings and their clusters. A row that has been deleted meanwhile is left out."""
-    query = f"INSERT INTO vectors{space.side} SELECT row, ? FROM images WHERE row = ?"
+    query = f"INSERT OR FAIL INTO vectors{space.side} SELECT row, ? FROM images WHERE row = ?"
     store.db.executemany(query, zip(map(to_blob, outputs.embeddings), rows, strict=True))
     put_members(store, space, rows, cluster_scores(store, space, outputs))
 
@@ -39,8 +39,15 @@ def put(store: Store, space: Space, rows: Sequence[int], outputs: Outputs) -> No
 def put_members(store: Store, space: Space, rows: Sequence[int], scores: Vectors) -> None:
     if scores.size:
         members = zip(scores.argmax(1).tolist(), scores.max(1).tolist(), rows, strict=True)
-        query = f"REPLACE INTO members{space.side} SELECT row, ?, ? FROM images WHERE row = ?"
+        query = (
+            f"INSERT OR FAIL INTO members{space.side} SELECT row, ?, ? FROM images WHERE row = ?"
+        )
         store.db.executemany(query, members)
+
+
+def forget_clusters(store: Store, side: int) -> None:
+    for table in ("centroids", "members", "sizes"):
+        store.db.execute(f"DELETE FROM {table}{side}")
 
 
 def cluster_scores(store: Store, space: Space, outputs: Outputs) -> Vectors:

@@ -66,7 +66,9 @@ def test_a_collection_behaves_as_a_dictionary_with_exact_search(name, seed, comp
         assert len(handles[0]) == len(truth)
     assert found >= 0.995 * wanted
     assert kinds == ({"exac", "PCA1"} if local else {"Milv"})
-    assert sum(c["size"] for c in handles[0].clusters()["clusters"]) == len(truth)
+    sizes = {c["id"]: c["size"] for c in handles[0].clusters()["clusters"]}
+    assert sum(sizes.values()) == len(truth)
+    assert sizes == {c: len(handles[0].cluster(c, limit=1000)["members"]) for c in sizes}
     for handle in handles:
         handle.close()
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from index.cli import main
-from tests.commands import call
+from tests.commands import call, python
 from tests.toy_model import expected_embedding, write_noise, write_toy_model
 
 
@@ -38,6 +38,15 @@ def test_the_tables_show_what_the_json_holds(patterns, capsys):
     ]:
         facts = json.loads(call(main, capsys, *command, "--json")[1])
         assert shown(facts) in call(main, capsys, *command)[1]
+
+
+def test_a_folder_with_nothing_new_loads_neither_the_model_nor_the_index(patterns, capsys):
+    write_toy_model()
+    call(main, capsys, "add", patterns)
+    done = python("index", "add", patterns, PYTHONPROFILEIMPORTTIME="1")
+    loaded = {line.rpartition(" ")[2] for line in done.stderr.splitlines()}
+    assert "72 unchanged" in done.stdout
+    assert loaded & {"faiss", "onnxruntime", "sqlite3"} == {"sqlite3"}
 
 
 def test_make_run_is_told_whether_a_folder_is_new(patterns, tmp_path, capsys):
