@@ -41,16 +41,20 @@ def measure_commands(small: Path) -> Iterator[Row]:
     model, name = stock(SMALL_MODEL, 64, small).name, unused_name("bench", "collection")
     with TemporaryDirectory() as scratch:
         folder, out = _links(Path(scratch, "images"), small, _SMALL_IMAGES), f"{scratch}/out.npz"
-        try:
-            embedding = run("index", "embed", folder, "--model", model, "--out", out)
-            add = "index", "add", folder, "--model", model, "--collection", name
-            adding, again = run(*add), _median(*add)
-            search = _median("index", "search", find_images(small)[0], "--collection", name)
-        finally:
-            rmtree(folder_of("collection", name), ignore_errors=True)
+        embed = "index", "embed", folder, "--model", model, "--out", out
+        add = "index", "add", folder, "--model", model, "--collection", name
+        search = "index", "search", find_images(small)[0], "--collection", name
+
+        def one_turn() -> list[float]:
+            try:
+                return [run(*embed), run(*add), _median(*add), _median(*search)]
+            finally:
+                rmtree(folder_of("collection", name), ignore_errors=True)
+
+        embedding, adding, again, searching = np.median([one_turn() for _ in range(3)], axis=0)
     yield smaller("seconds to add 50,000 images, against embedding them", adding, embedding, 0.9)
     yield smaller("seconds to add them again, against the first time", again, adding, 100)
-    yield smaller("seconds to search them from a cold start", search, 1, 1)
+    yield smaller("seconds to search them from a cold start", searching, 1, 1)
     for command in ("index", "train.run", "train.export"):
         yield smaller(f"seconds for {command} --help", _median(command, "--help"), 0.3, 1)
 
@@ -63,7 +67,7 @@ def _against_peers(ours: Embedder, eager: EagerModel, folder: Path, bare: bool) 
     if ours.model.provenance["backbone"] == RESNET:
         yield faster("fastembed", rate, run_peer("fastembed", folder.parent, folder), 2)
         if bare:
-            yield faster("our bare session", rate, _bare_rate(ours, paths[0]), 0.9)
+            yield _against_bare_session(ours, paths)
         return
     session = onnxruntime.InferenceSession(
         folder.parent / "model.onnx", None, ["CPUExecutionProvider"]
@@ -81,16 +85,19 @@ def _against_peers(ours: Embedder, eager: EagerModel, folder: Path, bare: bool) 
         yield faster(name, rate, _rate(lambda embed=embed: [*map(embed, batches)]), target)  # type: ignore[misc]
 
 
-def _bare_rate(ours: Embedder, path: Path) -> float:
+def _against_bare_session(ours: Embedder, paths: list[Path]) -> Row:
     """At its best: one image for each core at a time, or one on all cores."""
-    pixels = [decode(path, ours.model.preprocessing).pixels[None]] * _PHOTOS
+    pixels = [decode(path, ours.model.preprocessing).pixels[None] for path in paths]
+    sessions = {n: Session(ours.model.file(ours.precision), n) for n in (1, CORES)}
 
-    def rate(threads: int) -> float:
-        session = Session(ours.model.file(ours.precision), threads)
+    def bare(threads: int) -> float:
         with ThreadPoolExecutor(CORES // threads) as pool:
-            return _rate(lambda: list(pool.map(session, pixels)))
+            return _rate(lambda: list(pool.map(sessions[threads], pixels)))
 
-    return max(rate(1), rate(CORES))
+    # In turns, since the difference is smaller than the machine's drift.
+    turns = [[_rate(lambda: list(ours.stream(paths))), bare(1), bare(CORES)] for _ in range(7)]
+    whole, *alone = np.median(turns, axis=0)
+    return faster("our bare session", whole, max(alone), 0.9)
 
 
 def _rate(embed_all: Callable[[], object]) -> float:
