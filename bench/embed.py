@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from itertools import cycle, islice
 from pathlib import Path
-from shutil import rmtree
+from shutil import copyfile, rmtree
 from tempfile import TemporaryDirectory
 
 import numpy as np
@@ -32,7 +32,7 @@ def measure_models(web: Path, camera: Path) -> Iterator[Row]:
         with TemporaryDirectory() as scratch:
             eager.write_onnx(Path(scratch, "model.onnx"))
             for kind, source in [("web", web), ("camera", camera)]:
-                folder = _links(Path(scratch, kind), source, _PHOTOS)
+                folder = _copies(Path(scratch, kind), source, _PHOTOS)
                 for row in _against_peers(ours, eager, folder, bare=kind == "web"):
                     yield row._replace(name=f"{backbone}, {kind} photos/s, against {row.name}")
 
@@ -40,7 +40,7 @@ def measure_models(web: Path, camera: Path) -> Iterator[Row]:
 def measure_commands(small: Path) -> Iterator[Row]:
     model, name = stock(SMALL_MODEL, 64, small).name, unused_name("bench", "collection")
     with TemporaryDirectory() as scratch:
-        folder, out = _links(Path(scratch, "images"), small, _SMALL_IMAGES), f"{scratch}/out.npz"
+        folder, out = _copies(Path(scratch, "images"), small, _SMALL_IMAGES), f"{scratch}/out.npz"
         embed = "index", "embed", folder, "--model", model, "--out", out
         add = "index", "add", folder, "--model", model, "--collection", name
         search = "index", "search", find_images(small)[0], "--collection", name
@@ -110,8 +110,8 @@ def _median(*command: object) -> float:
     return float(np.median([run(*command) for _ in range(5)]))
 
 
-def _links(folder: Path, source: Path, count: int) -> Path:
+def _copies(folder: Path, source: Path, count: int) -> Path:
     folder.mkdir()
-    for number, path in enumerate(islice(cycle(find_images(source.resolve())), count)):
-        (folder / f"{number}{path.suffix}").symlink_to(path)
+    for number, path in enumerate(islice(cycle(find_images(source)), count)):
+        copyfile(path, folder / f"{number}{path.suffix}")
     return folder

@@ -18,7 +18,7 @@ class Outputs(NamedTuple):
         columns = zip(*parts, strict=True)
         return cls(*(np.concatenate(column) for column in columns if column[0] is not None))
 
-    def part(self, images: slice) -> "Outputs":
+    def part(self, images: slice | list[int]) -> "Outputs":
         return Outputs(*(output[images] for output in self if output is not None))
 
     def least_cosine(self, exact: "Outputs") -> float:

@@ -141,7 +141,7 @@ def _embed(
 
 
 def _several(batches: Iterator[tuple[list[int], Outputs]], store: Store, space: Space) -> int:
-    """Commit the next few batches, also when an error cuts them short."""
+    """Commit the next few batches, also when an error cuts them short, less what has gone since."""
     several, count = [], 0
     try:
         for batch in batches:
@@ -151,7 +151,8 @@ def _several(batches: Iterator[tuple[list[int], Outputs]], store: Store, space: 
     finally:
         with store.transaction(write=True):
             for rows, outputs in several:
-                vectors.put(store, space, rows, outputs)
+                kept = [place for place, row in enumerate(rows) if _has(store, row)]
+                vectors.put(store, space, [rows[place] for place in kept], outputs.part(kept))
     return count
 
 

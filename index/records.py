@@ -47,6 +47,7 @@ def put(
     """Give the image a new row. Without `metadata`, it keeps what its id had."""
     if old := store.one("SELECT metadata FROM images WHERE id = ?", image_id):
         delete(store, [image_id])
+    # OR FAIL spares each row a journal of its own; an error undoes the whole transaction anyway.
     query = "INSERT OR FAIL INTO images VALUES (NULL, ?, '{}', ?, ?, ?, ?)"
     row = store.db.execute(query, (image_id, *file)).lastrowid
     assert row is not None

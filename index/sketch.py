@@ -22,9 +22,9 @@ DTYPE = np.dtype("<f2")
 
 def sketch(batch: Pixels) -> list[bytes]:
     count, side = batch.shape[:2]
-    waves = _waves(side)
-    down = (waves @ batch.reshape(count, side, -1).astype(np.float32)).reshape(count, -1, side, 3)
-    luma, *chroma = np.moveaxis(waves @ down @ _TO_YCBCR.T, -1, 0)
+    down = _waves(side) @ batch.reshape(count, side, -1).astype(np.float32)
+    across = (down @ _waves_in_colour(side)).reshape(count, _LUMA_WAVES, _LUMA_WAVES, 3)
+    luma, *chroma = np.moveaxis(across, -1, 0)
     parts = [luma, *(plane[:, :_CHROMA_WAVES, :_CHROMA_WAVES] for plane in chroma)]
     sketches = np.hstack([part.reshape(count, -1) for part in parts]).astype(DTYPE)
     return [each.tobytes() for each in sketches]
@@ -37,3 +37,9 @@ def _waves(side: int) -> Vectors:
     waves[1:] *= 2**0.5
     waves[side:] = 0  # finer than the pixels
     return waves
+
+
+@cache
+def _waves_in_colour(side: int) -> Vectors:
+    """From a row's RGB pixels to its waves of Y, Cb and Cr, in one product."""
+    return np.kron(_waves(side).T, _TO_YCBCR.T).astype(np.float32)

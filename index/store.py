@@ -17,7 +17,6 @@ DATABASE = "collection.sqlite"
 
 # A row is never reused and its vector never changes: a changed image gets a new one. So a reader
 # catches up by loading the rows, and dropping the removals, that follow the last ones it saw.
-# Inserts say OR FAIL: an error undoes the whole transaction, so they need no journal of their own.
 _SCHEMA = f"""
 PRAGMA page_size = 16384;
 PRAGMA user_version = {FORMAT};
@@ -57,9 +56,6 @@ CREATE TABLE centroids{0} (id INTEGER PRIMARY KEY, vector BLOB NOT NULL);
 CREATE TABLE members{0} (row INTEGER PRIMARY KEY, cluster NOT NULL, score REAL NOT NULL);
 CREATE INDEX by_cluster{0} ON members{0} (cluster, score DESC);
 CREATE TABLE sizes{0} (cluster INTEGER PRIMARY KEY, size INTEGER NOT NULL);
-CREATE TRIGGER on_joining{0} AFTER INSERT ON members{0} BEGIN
-    INSERT INTO sizes{0} VALUES (new.cluster, 1) ON CONFLICT DO UPDATE SET size = size + 1;
-END;
 CREATE TRIGGER on_delete{0} AFTER DELETE ON images BEGIN
     UPDATE sizes{0} SET size = size - 1
     WHERE cluster = (SELECT cluster FROM members{0} WHERE row = old.row);

@@ -1,5 +1,6 @@
 """A space's embeddings in the store. For use inside a transaction."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -30,19 +31,21 @@ def model_of(collection: str, name: str, fingerprint: str) -> Model:
 
 
 def put(store: Store, space: Space, rows: Sequence[int], outputs: Outputs) -> None:
-    """Store embeddings and their clusters. A row that has been deleted meanwhile is left out."""
-    query = f"INSERT OR FAIL INTO vectors{space.side} SELECT row, ? FROM images WHERE row = ?"
-    store.db.executemany(query, zip(map(to_blob, outputs.embeddings), rows, strict=True))
+    """Store embeddings and their clusters."""
+    query = f"INSERT INTO vectors{space.side} VALUES (?, ?)"
+    store.db.executemany(query, zip(rows, map(to_blob, outputs.embeddings), strict=True))
     put_members(store, space, rows, cluster_scores(store, space, outputs))
 
 
 def put_members(store: Store, space: Space, rows: Sequence[int], scores: Vectors) -> None:
-    if scores.size:
-        members = zip(scores.argmax(1).tolist(), scores.max(1).tolist(), rows, strict=True)
-        query = (
-            f"INSERT OR FAIL INTO members{space.side} SELECT row, ?, ? FROM images WHERE row = ?"
-        )
-        store.db.executemany(query, members)
+    if not scores.size:
+        return
+    clusters = scores.argmax(1).tolist()
+    members = zip(rows, clusters, scores.max(1).tolist(), strict=True)
+    store.db.executemany(f"INSERT INTO members{space.side} VALUES (?, ?, ?)", members)
+    query = f"""INSERT INTO sizes{space.side} VALUES (?, ?)
+                ON CONFLICT DO UPDATE SET size = size + excluded.size"""
+    store.db.executemany(query, Counter(clusters).items())
 
 
 def forget_clusters(store: Store, side: int) -> None:
