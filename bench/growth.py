@@ -8,7 +8,7 @@ import base64
 import os
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
+from contextlib import contextmanager
 from itertools import count, islice
 from pathlib import Path
 from shutil import copytree
@@ -68,7 +68,7 @@ class Inputs:
 
 
 def measure(source: Path, size: int) -> Iterator[Row]:
-    models = [folder_of("model", stock(SMALL_MODEL, side, source).name) for side in (32, 24)]
+    models = [folder_of("model", stock(SMALL_MODEL, side, source).name) for side in (32, 24, 28)]
     usual, large = (list(_timed(source, models, images)) for images in (size, 10 * size))
     for (job, before), (_, after) in zip(usual, large, strict=True):
         name = f"{job.name}: ms at {10 * size:,}, against {size:,}"
@@ -77,7 +77,7 @@ def measure(source: Path, size: int) -> Iterator[Row]:
 
 def _timed(source: Path, models: list[Path], size: int) -> Iterator[tuple[Job, float]]:
     with TemporaryDirectory() as scratch, patch.dict(os.environ, LOOKALIKE_HOME=scratch):
-        for name, model in zip(("first", "second"), models, strict=True):
+        for name, model in zip(("first", "second", "third"), models, strict=True):
             copytree(model, folder_of("model", name))
         inputs = Inputs(source, Path(scratch), size)
         for jobs, repeats in [(_commands, 3), (_routes, 21), (_methods, 21), (_model_changes, 1)]:
@@ -116,9 +116,7 @@ def _routes(inputs: Inputs) -> Iterator[Job]:
     contents = [path.read_bytes() for path in inputs.several]
     uris = [f"data:image/jpeg;base64,{base64.b64encode(each).decode()}" for each in contents]
     image, stored = {"image": contents[0]}, {"id": inputs.ids[0]}
-    with ExitStack() as stack:
-        url = f"http://127.0.0.1:{stack.enter_context(serving(bentoml()))}"
-        http = stack.enter_context(httpx.Client(base_url=url, timeout=None, trust_env=False))
+    with _service() as http:
         yield job("POST /search", _CONSTANT, files=image)
         yield job("POST /search by id", _CONSTANT, json=stored)
         yield job("POST /search with a filter", _CONSTANT, json=stored | {"filter": {"n": 7}})
@@ -153,5 +151,21 @@ def _model_changes(inputs: Inputs) -> Iterator[Job]:
     options = "--backbone", SMALL_MODEL, "--size", 32, "--epochs", 1, "--name", "trained"
     yield Job("index migrate", _LINEAR, lambda: run("index", "migrate", "--model", "second"))
     yield Job("index migrate --rollback", _LINEAR, lambda: run("index", "migrate", "--rollback"))
+    with _service() as http:
+        yield Job("POST /migrate", _LINEAR, lambda: _migrate(http, "third"))
     yield Job("train.run, one epoch", _LINEAR, lambda: run("train.run", inputs.labelled, *options))
     yield Job("train.export", _CONSTANT, lambda: run("train.export", "trained"))
+
+
+def _migrate(http: httpx.Client, model: str) -> None:
+    while not http.post("/migrate", json={"model": model}).raise_for_status().json()["switched"]:
+        pass
+
+
+@contextmanager
+def _service() -> Iterator[httpx.Client]:
+    with (
+        serving(bentoml()) as port,
+        httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=None, trust_env=False) as http,
+    ):
+        yield http

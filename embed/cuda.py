@@ -3,10 +3,11 @@
 import contextlib
 import ctypes
 import io
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import onnxruntime
+from filelock import FileLock
 
 from embed.console import say
 from embed.decode import Pixels
@@ -44,9 +45,9 @@ class OnCuda:
         self.precision: Precision = "fp32"
         self.engine, self._fast = "cuda", self._exact
 
-        for engine, providers in _engines(model) if "fp16" in model.precisions else ():
+        for engine, load in _engines() if "fp16" in model.precisions else ():
             try:
-                fast = FixedBatches(Session(model.file("fp16"), 1, providers))
+                fast = FixedBatches(load(model))
                 cosine = fast(probe).least_cosine(expected)
             except Exception as error:
                 say(f"fp16 on {engine} is not used: {first_line(error)}")
@@ -83,22 +84,20 @@ def _load_cuda() -> None:
         onnxruntime.preload_dlls()
 
 
-def _engines(model: Model) -> Iterator[tuple[str, list[Provider]]]:
-    """The fastest first."""
+def _engines() -> Iterator[tuple[str, Callable[[Model], Session]]]:
+    """The ways to run an fp16 file, the fastest first."""
     with contextlib.suppress(ImportError):
         import tensorrt_libs  # noqa: F401 (it loads the libraries of NVIDIA's wheel)
     if _loads("libnvinfer.so.10"):
-        yield "tensorrt", [_tensorrt(model), CUDA]
-    yield "cuda", [CUDA]
+        yield "tensorrt", _on_tensorrt
+    yield "cuda", lambda model: Session(model.file("fp16"), 1, [CUDA])
 
 
-def _tensorrt(model: Model) -> Provider:
+def _on_tensorrt(model: Model) -> Session:
     # ONNX Runtime knows an engine by its graph's names, which models with other weights share.
     cache = home() / "engines" / f"{model.fingerprint}-{onnxruntime.__version__}"
-    if not any(cache.glob("*.engine")):
-        say(f"building a TensorRT engine in {cache}, which can take minutes")
     image = f"{model.preprocessing.size}x{model.preprocessing.size}x3"
-    return "TensorrtExecutionProvider", {
+    options = {
         "trt_fp16_enable": True,
         "trt_layer_norm_fp32_fallback": True,
         "trt_engine_cache_enable": True,
@@ -107,6 +106,10 @@ def _tensorrt(model: Model) -> Provider:
         "trt_profile_opt_shapes": f"pixels:{SIZES[-1]}x{image}",
         "trt_profile_max_shapes": f"pixels:{SIZES[-1]}x{image}",
     }
+    with FileLock(cache / "building.lock"):  # one worker builds it, and the others load it
+        if not any(cache.glob("*.engine")):
+            say(f"building a TensorRT engine in {cache}, which can take minutes")
+        return Session(model.file("fp16"), 1, [("TensorrtExecutionProvider", options), CUDA])
 
 
 def _loads(library: str) -> bool:

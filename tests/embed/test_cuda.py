@@ -103,13 +103,10 @@ def test_an_fp16_file_that_fails_on_this_gpu_gives_way_to_fp32(fault, reason, gp
 
 
 @pytest.mark.skipif(bool(ctypes.util.find_library("nvinfer")), reason="this machine has TensorRT")
-def test_tensorrt_is_tried_first_and_gives_way_if_it_cannot_load(gpu, monkeypatch, capsys):
+def test_tensorrt_is_tried_first_and_gives_way_if_it_cannot_load(gpu, home, monkeypatch, capsys):
     monkeypatch.setattr(cuda, "_loads", lambda library: True)
-    assert str(Embedder(with_fp16(write_toy_model()), "cuda")) == "model toy (fp16) on cuda"
-    out, notes = capsys.readouterr()
-    assert (out, "fp16 on tensorrt is not used" in notes) == ("", True)
-
-
-def test_models_with_other_weights_never_share_an_engine():
-    models = write_toy_model(), write_toy_model("other", seed=1)
-    assert len({cuda._tensorrt(model)[1]["trt_engine_cache_path"] for model in models}) == 2
+    for model in (write_toy_model(), write_toy_model("other", seed=1)):
+        assert str(Embedder(with_fp16(model), "cuda")) == f"model {model.name} (fp16) on cuda"
+        out, notes = capsys.readouterr()
+        assert (out, "fp16 on tensorrt is not used" in notes) == ("", True)
+    assert len(list((home / "engines").iterdir())) == 2  # other weights never share an engine
