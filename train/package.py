@@ -1,7 +1,6 @@
 """Writing a model folder, with nothing in use that has not been checked."""
 
 import time
-from contextlib import suppress
 from datetime import UTC, datetime
 from itertools import islice
 from pathlib import Path
@@ -14,7 +13,7 @@ from embed.atomic import atomically
 from embed.console import say
 from embed.cuda import LEAST_FP16_COSINE
 from embed.decode import Pixels, Preprocessing, decode_all
-from embed.errors import LookalikeError
+from embed.errors import LookalikeError, first_line
 from embed.home import folder_of
 from embed.model import Checks, Model
 from embed.outputs import Outputs, Vectors
@@ -52,9 +51,7 @@ def package(source: Source, name: str) -> Model:
                 "the ONNX file disagrees with PyTorch (cosine "
                 f"{checks['fp32']['least_cosine']:.5f}), so it is not kept: try another backbone"
             )
-        write_fp16(folder / "fp32.onnx", folder / "fp16.onnx")
-        with suppress(LookalikeError):  # it does not load: some operators have no fp16 form
-            checks["fp16"] = _check(folder / "fp16.onnx", few, expected, LEAST_FP16_COSINE)
+        checks["fp16"] = _add_fp16(folder, few, expected)
         calibration, others = np.split(pixels, [min(_CALIBRATION_IMAGES, len(pixels) // 2)])
         if len(pixels) >= _FEWEST_FOR_INT8:
             write_int8(folder / "fp32.onnx", folder / "int8.onnx", calibration)
@@ -114,10 +111,19 @@ def _check(file: Path, pixels: Pixels, expected: Outputs, least: float) -> dict[
     return {"images": len(pixels), "least_cosine": cosine, "passed": cosine >= least}
 
 
+def _add_fp16(folder: Path, pixels: Pixels, expected: Outputs) -> dict[str, Any]:
+    try:
+        write_fp16(folder / "fp32.onnx", folder / "fp16.onnx")
+        return _check(folder / "fp16.onnx", pixels, expected, LEAST_FP16_COSINE)
+    except Exception as error:  # an operator without an fp16 form can fail in any way
+        say(f"this backbone has no fp16 form: {first_line(error)}")
+        return {"passed": False}
+
+
 def _say_verdict(checks: Checks) -> None:
     say(f"fp32 agrees with PyTorch to cosine {checks['fp32']['least_cosine']:.6f}")
-    if not checks.get("fp16", {}).get("passed"):
-        say("fp16 does not, so GPUs will use fp32")
+    if not checks["fp16"]["passed"]:
+        say("fp16 has not passed its check, so GPUs will use fp32")
     if int8 := checks.get("int8"):
         say(
             f"int8 keeps a mean cosine of {int8['mean_cosine']:.4f} and "

@@ -19,7 +19,7 @@ from embed.files import find_images
 from embed.model import load_model
 from embed.session import Session
 from tests.commands import ROOT, call
-from train import export, quantise, run
+from train import export, package, quantise, run
 from train.encoder import Encoder
 from train.graph import Graph
 from train.halve import write_fp16
@@ -87,13 +87,15 @@ def test_in_fp16_the_head_stays_exact_and_bytes_are_only_cast(tmp_path):
     assert casts == [onnx.TensorProto.FLOAT16, onnx.TensorProto.FLOAT]
 
 
-def test_int8_is_served_only_if_it_passes(patterns, tmp_path, capsys, monkeypatch):
+def test_a_file_is_served_only_if_it_passes(patterns, tmp_path, capsys, monkeypatch):
     monkeypatch.setattr(quantise, "LEAST_NEIGHBOURS_KEPT", 0)
+    monkeypatch.setattr(package, "write_fp16", lambda fp32, fp16: fp16.write_bytes(b"junk"))
     models = []
     for bar in (0.5, 1.01):
         monkeypatch.setattr(quantise, "LEAST_MEAN_COSINE", bar)
         models.append(stock("test_resnet", tmp_path, capsys, "--calibrate", patterns)[1])
     assert [Embedder(model, "cpu").precision for model in models] == ["int8", "fp32"]
+    assert [model.precisions for model in models] == [["fp32", "int8"], ["fp32"]]
     assert models[0].fingerprint == models[1].fingerprint
 
 
