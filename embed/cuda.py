@@ -18,7 +18,7 @@ from embed.model import Model, Precision
 from embed.outputs import Outputs
 from embed.session import Provider, Session
 
-LEAST_FP16_COSINE = 0.999
+LEAST_FP16_COSINE, FP16_SCORE_ERROR = 0.999, 0.01
 
 # TF32 would round the fp32 file's results, by which the others are judged.
 CUDA: Provider = "CUDAExecutionProvider", {"use_tf32": 0}
@@ -48,7 +48,7 @@ class OnCuda:
         for engine, load in _engines() if "fp16" in model.precisions else ():
             try:
                 fast = FixedBatches(load(model))
-                cosine = fast(probe).least_cosine(expected)
+                cosine = fast(probe).least_cosine(expected, FP16_SCORE_ERROR)
             except Exception as error:
                 say(f"fp16 on {engine} is not used: {first_line(error)}")
                 continue

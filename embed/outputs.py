@@ -21,9 +21,9 @@ class Outputs(NamedTuple):
     def part(self, images: slice | list[int]) -> "Outputs":
         return Outputs(*(output[images] for output in self if output is not None))
 
-    def least_cosine(self, exact: "Outputs") -> float:
+    def least_cosine(self, exact: "Outputs", score_error: float) -> float:
         """With the exact outputs for the same images; −1 if the scores or the lengths are off."""
         sound = np.allclose(np.linalg.norm(self.embeddings, axis=1), 1, atol=1e-3)
         if self.scores is not None and exact.scores is not None:
-            sound &= np.allclose(self.scores, exact.scores, atol=0.01)
+            sound &= np.allclose(self.scores, exact.scores, atol=score_error)
         return float(np.sum(self.embeddings * exact.embeddings, axis=1).min()) if sound else -1

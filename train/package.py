@@ -11,7 +11,7 @@ import torch
 
 from embed.atomic import atomically
 from embed.console import say
-from embed.cuda import LEAST_FP16_COSINE
+from embed.cuda import FP16_SCORE_ERROR, LEAST_FP16_COSINE
 from embed.decode import Pixels, Preprocessing, decode_all
 from embed.errors import LookalikeError, first_line
 from embed.home import folder_of
@@ -25,7 +25,7 @@ from train.health import DivergedError
 from train.quantise import agreement, write_int8
 from train.sources import Source
 
-LEAST_FP32_COSINE = 0.9999
+LEAST_FP32_COSINE, _FP32_SCORE_ERROR = 0.9999, 1e-3
 _FEW_IMAGES = 7
 _CALIBRATION_IMAGES = 32
 _CHECK_IMAGES = 96
@@ -45,7 +45,8 @@ def package(source: Source, name: str) -> Model:
     with atomically(folder_of("model", name)) as folder:
         folder.mkdir()
         graph.write_onnx(folder / "fp32.onnx")
-        checks: Checks = {"fp32": _check(folder / "fp32.onnx", few, expected, LEAST_FP32_COSINE)}
+        bars = LEAST_FP32_COSINE, _FP32_SCORE_ERROR
+        checks: Checks = {"fp32": _check(folder / "fp32.onnx", few, expected, *bars)}
         if not checks["fp32"]["passed"]:
             raise LookalikeError(
                 "the ONNX file disagrees with PyTorch (cosine "
@@ -106,15 +107,17 @@ def _embed(file: Path, pixels: Pixels) -> Vectors:
     return np.concatenate([session(batch).embeddings for batch in batches])
 
 
-def _check(file: Path, pixels: Pixels, expected: Outputs, least: float) -> dict[str, Any]:
-    cosine = Session(file)(pixels).least_cosine(expected)
+def _check(
+    file: Path, pixels: Pixels, expected: Outputs, least: float, score_error: float
+) -> dict[str, Any]:
+    cosine = Session(file)(pixels).least_cosine(expected, score_error)
     return {"images": len(pixels), "least_cosine": cosine, "passed": cosine >= least}
 
 
 def _add_fp16(folder: Path, pixels: Pixels, expected: Outputs) -> dict[str, Any]:
     try:
         write_fp16(folder / "fp32.onnx", folder / "fp16.onnx")
-        return _check(folder / "fp16.onnx", pixels, expected, LEAST_FP16_COSINE)
+        return _check(folder / "fp16.onnx", pixels, expected, LEAST_FP16_COSINE, FP16_SCORE_ERROR)
     except Exception as error:  # an operator without an fp16 form can fail in any way
         say(f"this backbone has no fp16 form: {first_line(error)}")
         return {"passed": False}

@@ -15,6 +15,7 @@ from safetensors.torch import save_file
 from torch import nn
 
 from embed.embedder import Embedder
+from embed.errors import LookalikeError
 from embed.files import find_images
 from embed.model import load_model
 from embed.session import Session
@@ -24,6 +25,7 @@ from train.encoder import Encoder
 from train.graph import Graph
 from train.halve import write_fp16
 from train.int8_conv import round_in_balance
+from train.sources import Source
 
 
 def normalised(paths, mean, std):
@@ -109,6 +111,20 @@ def test_a_kernels_rounding_errors_cancel(outputs, inputs, side, seed):
     errors = integers - weights / step
     assert np.abs(errors).max() < 1
     assert np.abs(errors.sum(axis=(2, 3) if side > 1 else 1)).max() < 0.501
+
+
+def test_an_fp32_file_whose_scores_are_slightly_off_is_not_kept(home, monkeypatch):
+    def off(session, pixels, run=Session.__call__):
+        outputs = run(session, pixels)
+        return outputs._replace(scores=outputs.scores + 0.003)
+
+    monkeypatch.setattr(Session, "__call__", off)
+    encoder = Encoder(timm.create_model("test_resnet", num_classes=0), 32)
+    with pytest.raises(LookalikeError, match="disagrees with PyTorch"):
+        package.package(
+            Source(encoder, nn.Identity(), nn.Linear(encoder.dim, 5), [], None, {}), "m"
+        )
+    assert not (home / "models/m").exists()
 
 
 def test_a_high_cosine_does_not_excuse_shuffled_neighbours():
