@@ -2,6 +2,7 @@
 
 import zipfile
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import NamedTuple
@@ -27,8 +28,11 @@ def check_export(file: Path) -> None:
 
 
 def write_export(file: Path, parts: Iterable[Part], dim: int) -> int:
-    """Returns the number of embeddings."""
+    """Returns the number of embeddings. `dim` is for a file without any."""
     check_export(file)
+    parts = iter(parts)
+    if first := next(parts, None):  # a migration may have switched since `dim` was read
+        parts, dim = chain([first], parts), first.embeddings.shape[1]
     with atomically(file) as draft:
         return (_write_npz if file.suffix == ".npz" else _write_parquet)(draft, parts, dim)
 
