@@ -1,6 +1,7 @@
 """Starting a service, and calling it cheaply: the callers share its cores."""
 
 import asyncio
+import base64
 import os
 import re
 import socket
@@ -10,6 +11,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import cycle
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import httpx
@@ -51,6 +53,10 @@ def post(path: str, **body: Any) -> bytes:
     request = httpx.Request("POST", f"http://localhost{path}", **body)
     lines = [f"POST {path} HTTP/1.1", *map(": ".join, request.headers.items()), "", ""]
     return "\r\n".join(lines).encode() + request.read()
+
+
+def data_uri(jpeg: Path) -> str:
+    return f"data:image/jpeg;base64,{base64.b64encode(jpeg.read_bytes()).decode()}"
 
 
 def load(port: int, requests: list[bytes], callers: int, seconds: float) -> Load:

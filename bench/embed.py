@@ -20,7 +20,7 @@ from embed.decode import decode
 from embed.embedder import Embedder
 from embed.files import find_images
 from embed.home import folder_of, unused_name
-from embed.parallel import CORES
+from embed.parallel import CORES, in_lists
 from embed.session import Session
 
 _PHOTOS, _SMALL_IMAGES, _BATCH = 160, 50_000, 8
@@ -61,7 +61,7 @@ def measure_commands(small: Path) -> Iterator[Row]:
 
 def _against_peers(ours: Embedder, eager: EagerModel, folder: Path, bare: bool) -> Iterator[Row]:
     paths = find_images(folder)
-    batches = [paths[start : start + _BATCH] for start in range(0, len(paths), _BATCH)]
+    batches = list(in_lists(paths, _BATCH))
     list(ours.stream(paths[:16]))
     rate = _rate(lambda: list(ours.stream(paths)))
     if ours.model.provenance["backbone"] == RESNET:

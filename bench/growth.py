@@ -4,7 +4,6 @@ Everything that a user brings is ten times as large: the folder and its collecti
 the labelled set, and the images or ids of a bulk request.
 """
 
-import base64
 import os
 import time
 from collections.abc import Callable, Iterator
@@ -19,7 +18,7 @@ from unittest.mock import patch
 
 import httpx
 
-from bench.callers import bentoml, serving
+from bench.callers import bentoml, data_uri, serving
 from bench.commands import SMALL_MODEL, run, stock
 from bench.crops import write_crops
 from bench.rows import Row, smaller
@@ -114,7 +113,7 @@ def _routes(inputs: Inputs) -> Iterator[Job]:
         return Job(line, growth, lambda: http.request(method, path, **request).raise_for_status())
 
     contents = [path.read_bytes() for path in inputs.several]
-    uris = [f"data:image/jpeg;base64,{base64.b64encode(each).decode()}" for each in contents]
+    uris = list(map(data_uri, inputs.several))
     image, stored = {"image": contents[0]}, {"id": inputs.ids[0]}
     with _service() as http:
         yield job("POST /search", _CONSTANT, files=image)

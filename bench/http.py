@@ -1,6 +1,5 @@
 """The service, against eager PyTorch behind BentoML's batching, infinity and an empty method."""
 
-import base64
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,7 +8,7 @@ from shutil import rmtree
 
 import numpy as np
 
-from bench.callers import bentoml, load, post, serving
+from bench.callers import bentoml, data_uri, load, post, serving
 from bench.commands import RESNET, SMALL_MODEL, stock
 from bench.crops import embed_crops, fill
 from bench.peers import peer_command
@@ -27,7 +26,9 @@ _CALLERS, _SECONDS, _STORED = 8, 10, 100_000
 def measure_embed(web: Path, camera: Path) -> Iterator[Row]:
     model, photos = stock(RESNET, calibrate=web), {"web": web, "camera": camera}
     uploads = {kind: [*map(_upload, find_images(folder))] for kind, folder in photos.items()}
-    data_uris = {kind: [*map(_data_uri, find_images(folder))] for kind, folder in photos.items()}
+    data_uris = {
+        kind: [*map(_for_infinity, find_images(folder))] for kind, folder in photos.items()
+    }
 
     with _collection(model) as name, serving(bentoml(), LOOKALIKE_COLLECTION=name) as port:
         ours = {kind: load(port, each, _CALLERS, _SECONDS).rate for kind, each in uploads.items()}
@@ -78,10 +79,9 @@ def _upload(path: Path) -> bytes:
     return post("/embed", files={"images": (path.name, path.read_bytes())})
 
 
-def _data_uri(path: Path) -> bytes:
-    """As infinity takes an image. Its answer is asked for in base64, which it writes fastest."""
-    uri = f"data:image/jpeg;base64,{base64.b64encode(path.read_bytes()).decode()}"
-    fields = {"input": [uri], "modality": "image", "encoding_format": "base64"}
+def _for_infinity(path: Path) -> bytes:
+    """Its answer is asked for in base64, which it writes fastest."""
+    fields = {"input": [data_uri(path)], "modality": "image", "encoding_format": "base64"}
     return post("/embeddings", json=fields)
 
 

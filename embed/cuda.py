@@ -35,9 +35,9 @@ class OnCuda:
     batch_size = SIZES[-1]
 
     def __init__(self, model: Model) -> None:
-        probe = _probe(model.preprocessing.size)
         try:
             _load_cuda()
+            probe = _probe(model.preprocessing.size)
             self._exact = FixedBatches(Session(model.file("fp32"), 1, [CUDA]))
             expected = self._exact(probe)  # cuDNN is only loaded by the first convolution
         except Exception as error:  # ONNX Runtime's errors share no narrower base

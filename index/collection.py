@@ -280,7 +280,9 @@ class Collection:
 def exists(name: str) -> bool:
     if is_url(name):
         from index.milvus import schema
-    return schema.exists(name) if is_url(name) else store.exists(name)
+
+        return schema.exists(name)
+    return store.exists(name)
 
 
 def _create(name: str, model: Model) -> None:

@@ -9,6 +9,7 @@ from functools import cache
 from typing import Any
 
 from embed.errors import LookalikeError, MissingExtraError, UnreachableError, first_line
+from embed.parallel import in_lists
 from index.metadata import Json
 
 try:
@@ -57,8 +58,8 @@ class Client:
         return self.call(method, *arguments, consistency_level="Strong", **options)
 
     def get(self, keys: Sequence[str], fields: list[str]) -> Iterator[Json]:
-        for start in range(0, len(keys), AT_ONCE):
-            yield from self.read("get", keys[start : start + AT_ONCE], output_fields=fields)
+        for some in in_lists(keys, AT_ONCE):
+            yield from self.read("get", some, output_fields=fields)
 
     def scan(self, condition: str, fields: list[str]) -> Iterator[list[Json]]:
         pages = self.read("query_iterator", AT_ONCE, filter=condition, output_fields=fields)
@@ -67,8 +68,8 @@ class Client:
                 yield page
 
     def write(self, method: str, rows: Sequence[Any], **options: Any) -> None:
-        for start in range(0, len(rows), AT_ONCE):
-            self.call(method, rows[start : start + AT_ONCE], **options)
+        for some in in_lists(rows, AT_ONCE):
+            self.call(method, some, **options)
 
     def count(self, condition: str = "") -> int:
         return int(self.read("query", condition, output_fields=["count(*)"])[0]["count(*)"])
