@@ -16,11 +16,11 @@ from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageCms, UnidentifiedImageError
 
 from embed.console import say
-from embed.deep import MAX_PIXELS, DeepImage, check_size, read_deep
 from embed.errors import BrokenImageError, first_line
 from embed.files import Report
-from embed.formats import HEADER_BYTES, format_of
-from embed.levels import RULE, Levels, own_levels, shared_levels
+from embed.images.deep import MAX_PIXELS, DeepImage, check_size, read_deep
+from embed.images.formats import HEADER_BYTES, format_of
+from embed.images.levels import RULE, Levels, own_levels, shared_levels
 from embed.parallel import CORES, in_lists, map_ahead
 from embed.stages import stage
 
@@ -66,7 +66,12 @@ class Preprocessing:
 
 class Decoded(NamedTuple):
     pixels: Pixels  # size × size × 3, upright sRGB
-    aspect: float  # the width over the height that the picture had
+    width: int  # of the upright picture in the file
+    height: int
+
+    @property
+    def aspect(self) -> float:
+        return self.width / self.height
 
 
 def decode(source: Source, preprocessing: Preprocessing) -> Decoded:
@@ -75,11 +80,11 @@ def decode(source: Source, preprocessing: Preprocessing) -> Decoded:
     with _turns, stage("decode"), _opened(source) as image:
         if isinstance(image, DeepImage):
             image = image.to_pillow(preprocessing.levels)
-        aspect = image.width / image.height
+        width, height = image.size
         image.draft(None, square)
         image.load()  # which turns a TIFF upright, and clears its orientation
         if image.format == "TIFF":
-            aspect = image.width / image.height
+            width, height = image.size
         turn = _UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
         profile = image.info.get("icc_profile")
         # Shrinking first makes every later step cheap.
@@ -88,8 +93,8 @@ def decode(source: Source, preprocessing: Preprocessing) -> Decoded:
     if turn is not None:
         small = small.transpose(turn)
         if turn.name in ("TRANSPOSE", "TRANSVERSE", "ROTATE_90", "ROTATE_270"):
-            aspect = 1 / aspect
-    return Decoded(np.asarray(small), aspect)
+            width, height = height, width
+    return Decoded(np.asarray(small), width, height)
 
 
 def decode_all(

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from embed.console import say
 from embed.errors import BrokenImageError, LookalikeError
-from embed.formats import HEADER_BYTES, SUFFIXES, format_of
+from embed.images.formats import HEADER_BYTES, SUFFIXES, format_of
 
 Report = Callable[[BrokenImageError], None]
 

@@ -8,7 +8,7 @@ from typing import Any, Literal
 from embed.decode import Preprocessing
 from embed.errors import LookalikeError, NotReadyError
 from embed.home import check_format, folder_of, home, names_of
-from embed.levels import Levels
+from embed.images.levels import Levels
 
 FORMAT = 1
 MANIFEST = "manifest.json"

@@ -10,7 +10,7 @@ from starlette.responses import Response, StreamingResponse
 
 from embed.decode import Preprocessing, decode
 from embed.errors import BrokenImageError, NotFoundError
-from embed.formats import HEADER_BYTES, format_of
+from embed.images.formats import HEADER_BYTES, format_of
 from index.collection import Collection
 
 _NOT_STORED = {"Cache-Control": "private, no-cache"}  # an id's image can change
@@ -35,11 +35,12 @@ def thumbnail(collection: Collection, image_id: str, size: int) -> Response:
     """Made from the pixels alone, so no EXIF or profile comes along."""
     levels = collection.embedder.model.preprocessing.levels
     try:
-        pixels, aspect = decode(collection.original(image_id), Preprocessing(size, levels))
+        image = decode(collection.original(image_id), Preprocessing(size, levels))
     except BrokenImageError:
         raise _gone(image_id) from None
+    aspect = image.aspect
     shape = max(1, round(size * min(1, aspect))), max(1, round(size / max(1, aspect)))
-    Image.fromarray(pixels).resize(shape).save(file := io.BytesIO(), "JPEG", quality=88)
+    Image.fromarray(image.pixels).resize(shape).save(file := io.BytesIO(), "JPEG", quality=88)
     return Response(file.getvalue(), 200, _NOT_STORED, "image/jpeg")
 
 

@@ -13,7 +13,7 @@ import torch
 from embed.atomic import atomically, discard_drafts
 from embed.errors import LookalikeError, first_line
 from embed.home import check_format, folder_of, names_of
-from embed.levels import Levels
+from embed.images.levels import Levels
 from train.recipe import parse
 from train.settings import Settings
 

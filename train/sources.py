@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from embed.decode import survey
 from embed.errors import LookalikeError
 from embed.files import find_images
-from embed.levels import Levels
+from embed.images.levels import Levels
 from train.encoder import Encoder, build_encoder
 from train.finish import Result, finish
 from train.prototypes import Prototypes

@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from embed.levels import Levels, to_8_bits
+from embed.images.levels import Levels, to_8_bits
 
 RAMP = np.linspace(0, 1, 400).reshape(20, 20, 1)
 levels = st.sampled_from([None, Levels(0, 1), Levels(90, 3000), Levels(0, 65535)])

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image
 
-from embed.levels import Levels, to_8_bits
+from embed.images.levels import Levels, to_8_bits
 
 MAX_PIXELS = 250_000_000
 _MAX_BYTES = 2**31
