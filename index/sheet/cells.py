@@ -7,12 +7,12 @@ from embed.errors import LookalikeError
 # Leading zeros, a dialling code and more digits than a float holds mark a code, which stays text.
 _NUMBER = re.compile(r"(?!\+\d{7})[-+]?(0|[1-9]\d{0,14}|(?=\.))(\.\d+)?([eE][-+]\d\d?)?", re.ASCII)
 _WITH_COMMA = re.compile(r"[-+]?(0|[1-9][\d.\s]*)(,\d+)+(\.\d+)?([eE][-+]\d\d?)?", re.ASCII)
-_GROUPING = re.compile(r"(?<=\d) (?=\d{3}( \d{3})*[.,]\d)")  # as in 1 234,5
+# As in 1 234,5. Without decimals it may be a code, unless the space is a no-break one.
+_GROUPING = re.compile(r"(?<=\d)(\s(?=\d{3}(\s\d{3})*[.,]\d)|[\xa0\u202f](?=\d{3}\b))")
 _NO_VALUE = re.compile(r"|-|n/?a|nan|null|none|#n/a|#[\w/]+[!?]", re.IGNORECASE)  # among numbers
 _ROUNDED_CODE = re.compile(r"\d([.,]\d{1,10})?E\+(1[1-9]|2[01])")  # Excel's, of 12 to 22 digits
-# Full-width forms, spaces and the minus sign. NFKC would also turn 10² into 102.
-_TO_ASCII = {code + 0xFEE0: chr(code) for code in range(0x21, 0x7F)}
-_TO_ASCII |= dict.fromkeys((0xA0, 0x2007, 0x2009, 0x202F), " ") | {0x2212: "-"}
+# Full-width forms and the minus sign. NFKC would also turn 10² into 102.
+_TO_ASCII = {code + 0xFEE0: chr(code) for code in range(0x21, 0x7F)} | {0x2212: "-"}
 
 
 def typed(cells: dict[int, str], decimal_comma: bool) -> list[object]:
