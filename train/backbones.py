@@ -1,7 +1,8 @@
 """Getting a backbone and its weights from timm, and the sizes that it can take."""
 
 import difflib
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ import timm
 import torch
 from huggingface_hub.errors import HfHubHTTPError
 from timm.models import is_model_in_modules
+from torch.nn.modules.module import register_module_module_registration_hook
 
 from embed.errors import LookalikeError, first_line
 from train.resnets import follow_the_papers
@@ -35,12 +37,10 @@ def create_backbone(settings: Settings, size: int, several_sizes: bool, load_wei
     if settings.width > 1:
         options["channels"] = tuple(settings.width * n for n in (64, 128, 256, 512))
     if pretrained and settings.weights:
-        if not Path(settings.weights).is_file():
-            raise LookalikeError(f"the weights file {settings.weights} does not exist")
-        options["pretrained_cfg_overlay"] = {"file": settings.weights, "custom_load": False}
+        return _from_file(name, settings.weights, options)
 
     try:
-        if pretrained and config.hf_hub_id and not settings.weights:
+        if pretrained and config.hf_hub_id:
             _reach_hub(config.hf_hub_id)
         backbone = timm.create_model(name, pretrained=pretrained, **options)
     except (TypeError, AssertionError) as error:
@@ -55,6 +55,46 @@ def create_backbone(settings: Settings, size: int, several_sizes: bool, load_wei
     if not settings.pretrained:
         follow_the_papers(backbone, settings)
     return backbone
+
+
+def _from_file(name: str, file: str, options: dict[str, Any]) -> Any:
+    """timm adapts the file's layout, but passes over any weights that are missing or too many."""
+    if not Path(file).is_file():
+        raise LookalikeError(f"the weights file {file} does not exist")
+    problem, overlay = f"cannot load {file} into {name}", {"file": file, "custom_load": False}
+    try:
+        with _load_reports() as reports:
+            backbone = timm.create_model(name, True, pretrained_cfg_overlay=overlay, **options)
+    except Exception as error:  # a wrong file shows as almost any type
+        raise LookalikeError(f"{problem}: {' '.join(str(error).split())[:200]}") from error
+    missing, unexpected = reports[-1]  # the outermost module's
+    if missing:
+        raise LookalikeError(f"{problem}: it lacks {len(missing)} weights, {min(missing)} for one")
+    # Any head may be left over, but not more layers of the backbone's own parts.
+    heads = _config(name).classifier or ()
+    heads = (heads,) if isinstance(heads, str) else heads
+    parts = {_part(key) for key in backbone.state_dict()} - {*map(_part, heads)}
+    if extra := [key for key in unexpected if _part(key) in parts]:
+        raise LookalikeError(f"{problem}: it is of a larger network, with {min(extra)} for one")
+    return backbone
+
+
+def _part(key: str) -> str:
+    return key.partition(".")[0]
+
+
+@contextmanager
+def _load_reports() -> Iterator[list[Any]]:
+    """What `load_state_dict` returns, for each module that is made and loaded meanwhile."""
+    reports: list[Any] = []
+    with ExitStack() as hooks:
+
+        def watch(parent: Any, *_: object) -> None:
+            hook = parent.register_load_state_dict_post_hook(lambda _, keys: reports.append(keys))
+            hooks.enter_context(hook)
+
+        hooks.enter_context(register_module_module_registration_hook(watch))
+        yield reports
 
 
 def side_of(view: View, settings: Settings) -> int:

@@ -5,6 +5,7 @@ Everything that can be wrong with the input shows here, before the run is record
 
 import time
 from dataclasses import replace
+from math import inf
 from pathlib import Path
 
 import torch
@@ -52,7 +53,7 @@ def begin(name: str, images: Path, asked: Settings, world: World, budget: Budget
     write_cache(folder, paths, preprocessing, budget.moment(_DECODING))
     cache = ImageCache(folder)
 
-    probe, pace = _probe(encoder, cache, settings, budget)
+    probe, pace = _probe(encoder, cache, settings)
     full_size = usual_size(settings.backbone)
     if settings.pretrained and not asked.size and encoder.size < full_size:
         # A small size is there to buy steps, and without them it only costs detail.
@@ -62,7 +63,9 @@ def begin(name: str, images: Path, asked: Settings, world: World, budget: Budget
                 settings, size=full_size, adaptation=0.0 if frozen else asked.adaptation
             )
             other = _starting_encoder(larger, world)
-            other_probe, other_pace = _probe(other, cache, larger, budget)
+            other_probe, other_pace = _probe(
+                other, cache, larger, inf if frozen else budget.after(_LOOKING)
+            )
             if frozen or size_matters(probe, other_probe):
                 settings, encoder, probe, pace = larger, other, other_probe, other_pace
     confused = confusion(probe)
@@ -95,11 +98,15 @@ def _starting_encoder(settings: Settings, world: World) -> Encoder:
 
 
 def _probe(
-    encoder: Encoder, cache: ImageCache, settings: Settings, budget: Budget
+    encoder: Encoder, cache: ImageCache, settings: Settings, deadline: float = inf
 ) -> tuple[Features, float]:
-    """A first few images' features, and the seconds that one pass of one image takes."""
+    """A first few images' features, and the seconds that one pass of one image takes.
+
+    They are also the fewest that give a sound metric and clusters. So only a probe that merely
+    compares sizes has a deadline, and it is not used if cut short.
+    """
     started = time.monotonic()
-    probe = extract(encoder, cache, settings, PROBE_IMAGES, budget.after(_LOOKING))
+    probe = extract(encoder, cache, settings, PROBE_IMAGES, deadline)
     return probe, (time.monotonic() - started) / (2 * len(probe.plain))
 
 

@@ -3,11 +3,13 @@
 import time
 from math import inf
 
+from embed.console import say
+
 
 class Budget:
     def __init__(self, minutes: float | None, started: float) -> None:
         self.seconds = inf if minutes is None else minutes * 60
-        self._started = started
+        self._minutes, self._started = minutes, started
         self._first: tuple[int, float] | None = None
 
     @property
@@ -21,6 +23,10 @@ class Budget:
     def reserve(self, seconds: float) -> None:
         """Hold time back for what follows the training."""
         self.seconds -= seconds
+
+    def report_overrun(self) -> None:
+        if self._minutes and (took := self.spent / 60) > self._minutes:
+            say(f"the time budget was exceeded: {took:.2f} minutes, for {self._minutes:g} allowed")
 
     def moment(self, share: float) -> float:
         """When, on the monotonic clock, this share of the budget is gone."""

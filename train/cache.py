@@ -15,6 +15,7 @@ from embed.decode import Pixels, Preprocessing, decode_all
 from embed.errors import LookalikeError
 
 FEWEST_IMAGES = 16
+_MIN_DECODED = 1000  # however late it is
 
 
 class ImageCache:
@@ -55,7 +56,6 @@ def write_cache(
     folder: Path, paths: Sequence[Path], preprocessing: Preprocessing, deadline: float = inf
 ) -> None:
     """Decode `paths` in a shuffled order, so that stopping at `deadline` leaves a fair sample."""
-    shutil.rmtree(folder, ignore_errors=True)
     needed, free = len(paths) * 3 * preprocessing.size**2, shutil.disk_usage(folder.parent).free
     if needed > free and deadline == inf:
         raise LookalikeError(
@@ -71,7 +71,7 @@ def write_cache(
                 file.write(image.pixels.data)
                 aspects.append(image.aspect)
                 update(len(aspects), len(paths))
-                if FEWEST_IMAGES <= len(aspects) < len(paths) and time.monotonic() > deadline:
+                if _MIN_DECODED <= len(aspects) < len(paths) and time.monotonic() > deadline:
                     say(f"the time budget allows for {len(aspects):,} of {len(paths):,} images")
                     break
         check_enough(len(aspects))

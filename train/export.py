@@ -41,8 +41,10 @@ def export(
     check_installed()
     from train import sources
     from train.package import package
-    from train.runs import load_run
+    from train.runs import all_runs, load_run
 
+    if (owner := all_runs().get(name or "")) and owner.resumable:
+        raise LookalikeError(f"the run {name!r} will end under that name: choose another --name")
     if stock:
         source, wish = sources.from_stock(replace(settings, backbone=stock), calibrate), stock
     elif run and Path(run).is_file():

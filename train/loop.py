@@ -17,6 +17,8 @@ from train.world import World
 
 # Looking at the figures waits for the device, which costs nothing on a CPU.
 _STEPS_BETWEEN_CHECKS = {"cpu": 1, "cuda": 50}
+# No budget cuts a run shorter. A pretrained backbone starts out sound, and its steps are slow.
+_MIN_STEPS, _MIN_ADAPTING_STEPS = 100, 10
 # Where the weights are kept for --eval to choose from.
 MILESTONES = {"first third": 1 / 3, "second third": 2 / 3}
 
@@ -27,6 +29,8 @@ def train(
     """Train from the run's checkpoint to its last epoch, or to the end of the budget."""
     settings = run.settings
     most_steps = settings.epochs * batches.steps_per_epoch
+    adapting = settings.pretrained and settings.adaptation
+    min_steps = min(most_steps, _MIN_ADAPTING_STEPS if adapting else _MIN_STEPS)
     clock = Clock(0, most_steps, batches.steps_per_epoch)
     if state := run.load_checkpoint():
         learner.load_state_dict(state)
@@ -37,14 +41,18 @@ def train(
         del state
 
     health = Health(world)
-    saved_at = time.monotonic()
+    saved_at, warned = time.monotonic(), False
     all_views = batches.starting_at(clock.step)
     with _stop_requests() as requests, _reporter(run, world, clock) as report:
         while clock.step < clock.total:
             health.note(learner.step(next(all_views), clock))
 
             step = clock.step + 1
-            total = int(min(most_steps, budget.last_step(step, clock.total)))
+            fitting = budget.last_step(step, clock.total)
+            if fitting < min_steps and world.leads and not warned:
+                say(f"a sound model takes {min_steps} steps, even if they exceed the time budget")
+                warned = True
+            total = int(min(most_steps, max(min_steps, fitting)))
             due = time.monotonic() - saved_at >= settings.checkpoint_seconds
             # Clocks and signals differ between processes; what they do next must not.
             total, stop, save = world.largest(total, max(requests, default=0), due)

@@ -1,6 +1,7 @@
 """A whole run, from a folder of images to an exported model."""
 
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import torch
@@ -9,7 +10,7 @@ from embed.console import say
 from embed.errors import LookalikeError
 from embed.files import folder_name
 from embed.home import folder_of, unused_name
-from embed.model import Model, load_model
+from embed.model import Model
 from train.batches import Batches, FeatureBatches
 from train.begin import begin
 from train.budget import Budget
@@ -17,11 +18,12 @@ from train.cache import ImageCache
 from train.choices import check_divides
 from train.encoder import build_encoder
 from train.finish import finish, finish_seconds
+from train.health import CollapsedError, DivergedError
 from train.learner import Learner
 from train.loop import train
 from train.package import export_seconds, package
 from train.report import write_report
-from train.runs import Run, claim, discard_false_starts, find_unfinished, save_tensors
+from train.runs import Run, claim, discard_leftovers, find_unfinished, new_name, save_tensors
 from train.settings import Settings
 from train.sources import from_run
 from train.start import Start
@@ -34,28 +36,32 @@ def pretrain(images: Path, asked: Settings, name: str | None, budget: Budget) ->
         with join_world(asked.device) as world:
             run = None
             if world.leads:
-                discard_false_starts()
+                discard_leftovers()
                 run = find_unfinished(images.resolve(), asked, name)
-                name = run.name if run else _new_name(images, name)
+                name = run.name if run else new_name(name or folder_name(images), bool(name))
                 claims.enter_context(claim(name))
                 run = run or begin(name, images, asked, world, budget)
             run = world.from_leader(run)
             assert run is not None
+            if world.leads:
+                claims.enter_context(_marking_failure(run))
             _train(run, world, budget)
         if not world.leads:
             return None
-        # A kill can fall between the export and the mark that the run has finished.
-        exported = folder_of("model", run.name).exists()
-        model = load_model(run.name) if exported else _conclude(run, world)
+        model = _conclude(run, world)
         run.finish()
+        budget.report_overrun()
         say(f"report: {run.report}")
         return model
 
 
-def _new_name(images: Path, name: str | None) -> str:
-    if name and folder_of("model", name).exists():
-        raise LookalikeError(f"there is a model {name!r} already: choose another --name")
-    return name or unused_name(folder_name(images), "run", "model")
+@contextmanager
+def _marking_failure(run: Run) -> Iterator[None]:
+    try:
+        yield
+    except (CollapsedError, DivergedError):
+        run.fail()
+        raise
 
 
 def _train(run: Run, world: World, budget: Budget) -> None:
@@ -92,4 +98,8 @@ def _conclude(run: Run, world: World) -> Model:
         say(f"P@10 {score:5.1f}  {checkpoint}{best}")
     save_tensors(run.result, vars(result))
     write_report(run, result)
-    return package(from_run(run), run.name)
+    name = run.name
+    if folder_of("model", name).exists():  # which may be of any earlier step, or of another run
+        name = unused_name(name, "run", "model")
+        say(f"there is a model {run.name!r} already, so this one is named {name!r}")
+    return package(from_run(run), name)

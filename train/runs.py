@@ -11,13 +11,15 @@ from typing import Any
 import torch
 
 from embed.atomic import atomically, discard_drafts
+from embed.console import say
 from embed.errors import LookalikeError, first_line
-from embed.home import check_format, folder_of, names_of
+from embed.home import check_format, folder_of, names_of, unused_name
 from embed.images.levels import Levels
 from train.recipe import parse
 from train.settings import Settings
 
 FORMAT = 1
+_STARTING = ".lookalike-starting"  # marks a folder as ours until it has a run.json
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,14 @@ class Run:
     def finished(self) -> bool:
         return (self.folder / "finished").exists()
 
+    @property
+    def failed(self) -> bool:
+        return (self.folder / "failed").exists()
+
+    @property
+    def resumable(self) -> bool:
+        return not (self.finished or self.failed)
+
     def write(self) -> None:
         fields = {"format": FORMAT, **asdict(self), "images": str(self.images)}
         del fields["name"]
@@ -60,7 +70,13 @@ class Run:
 
     def finish(self) -> None:
         (self.folder / "finished").touch()
-        shutil.rmtree(self.cache)
+        shutil.rmtree(self.cache, ignore_errors=True)
+
+    def fail(self) -> None:
+        """Resuming would only fail again. The cache stays if there is a checkpoint to export."""
+        (self.folder / "failed").touch()
+        if not self.checkpoint.exists():
+            shutil.rmtree(self.cache, ignore_errors=True)
 
     def save_checkpoint(self, state: dict[str, Any]) -> None:
         save_tensors(self.checkpoint, state)
@@ -96,9 +112,7 @@ def load_tensors(file: Path) -> dict[str, Any]:
 def load_run(name: str) -> Run:
     file = folder_of("run", name) / "run.json"
     if not file.exists():
-        raise LookalikeError(
-            f"there is no run {name!r} (runs: {', '.join(names_of('run')) or 'none'})"
-        )
+        raise LookalikeError(f"there is no run {name!r} (runs: {', '.join(all_runs()) or 'none'})")
     try:
         fields = json.loads(file.read_bytes())
         check_format(file, fields["format"], FORMAT)
@@ -113,26 +127,53 @@ def load_run(name: str) -> Run:
         raise LookalikeError(f"{file} is damaged: {error!r}") from error
 
 
+def all_runs() -> dict[str, Run]:
+    """The runs that can be read. Other folders there may be the user's own."""
+    runs = {}
+    for name in names_of("run"):
+        with suppress(LookalikeError, OSError):
+            if (folder_of("run", name) / "run.json").exists():
+                runs[name] = load_run(name)
+    return runs
+
+
 def find_unfinished(images: Path, asked: Settings, name: str | None) -> Run | None:
-    """The run that the same command began. A name that is taken otherwise is an error."""
-    for candidate in [name] if name else names_of("run"):
-        if not (folder_of("run", candidate) / "run.json").exists():
-            continue
-        run = load_run(candidate)
-        if not run.finished and (run.images, run.asked) == (images, asked):
+    """The run that the same command began, if it can go on."""
+    for run in all_runs().values():
+        if (
+            name in (None, run.name)
+            and run.resumable
+            and (run.images, run.asked) == (images, asked)
+        ):
             return run
-        if name:
-            problem = "has finished" if run.finished else "has other images or settings"
-            raise LookalikeError(f"the run {name!r} {problem}: choose another --name")
     return None
 
 
-def discard_false_starts() -> None:
-    """A command that was killed while decoding leaves a folder with no run in it."""
+def new_name(wish: str, exact: bool) -> str:
+    """A name that no run or model has. A run that failed under it gives it up, and is kept."""
+    name = wish if exact else unused_name(wish)
+    run = all_runs().get(name)
+    if run and run.failed:
+        aside = run.folder.rename(folder_of("run", unused_name(f"{name}-failed", "run", "model")))
+        say(f"starting afresh; the run that failed is now {aside}")
+    elif run and exact:
+        problem = "has finished" if run.finished else "has other images or settings"
+        raise LookalikeError(f"the run {name!r} {problem}: choose another --name")
+    if exact and folder_of("model", name).exists():
+        raise LookalikeError(f"there is a model {name!r} already: choose another --name")
+    return name if exact else unused_name(wish, "run", "model")
+
+
+def discard_leftovers() -> None:
+    """Of commands that were killed while decoding, or just as they finished."""
     for name in names_of("run"):
-        if not (folder_of("run", name) / "run.json").exists():
-            with suppress(LookalikeError), claim(name):
-                pass
+        with suppress(LookalikeError, OSError):
+            if (folder_of("run", name) / _STARTING).exists():
+                with claim(name):
+                    pass
+    for run in all_runs().values():
+        if run.finished:
+            shutil.rmtree(run.cache, ignore_errors=True)
 
 
 @contextmanager
@@ -141,7 +182,11 @@ def claim(name: str) -> Iterator[None]:
     from filelock import FileLock, Timeout
 
     folder = folder_of("run", name)
-    folder.mkdir(parents=True, exist_ok=True)
+    with suppress(FileExistsError):
+        folder.mkdir(parents=True)
+        (folder / _STARTING).touch()
+    if not ((folder / _STARTING).exists() or name in all_runs()):
+        raise LookalikeError(f"{folder} is not a run that can be read: choose another --name")
     try:
         lock = FileLock(folder / ".lock").acquire(timeout=0)
     except Timeout:
@@ -151,5 +196,7 @@ def claim(name: str) -> Iterator[None]:
         try:
             yield
         finally:
-            if not (folder / "run.json").exists():  # it never began, so its name stays free
+            if (folder / "run.json").exists():
+                (folder / _STARTING).unlink(missing_ok=True)
+            elif (folder / _STARTING).exists():  # it never began, so its name stays free
                 shutil.rmtree(folder)

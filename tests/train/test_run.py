@@ -49,7 +49,6 @@ def test_an_interrupted_run_ends_with_the_weights_of_an_unbroken_one(
 def test_a_time_budget_ends_the_run_and_a_broken_image_does_not(patterns, tmp_path, home, capsys):
     images = shutil.copytree(patterns, tmp_path / "images")
     (images / "bad.jpg").write_text("?")
-    (home / "runs/images/.partial-1").mkdir(parents=True)  # as a kill while decoding leaves it
     status, _, notes = call(run.main, capsys, images, *TINY, "--minutes", 0.25, "--epochs", 10**6)
     assert status == 0
     assert notes.count("bad.jpg") == 1
@@ -69,6 +68,7 @@ def test_a_collapsed_model_is_never_exported(patterns, home, capsys, monkeypatch
         patch.setattr("train.pretrain.finish", lambda *_: sys.exit(1))  # as a kill would
         call(run.main, capsys, patterns, *TINY, "--epochs", 1)
     assert call(export.main, capsys, "patterns", "--name", "sound")[0] == 0
+    assert "other images or" in call(run.main, capsys, patterns, "--name", "patterns")[2]
     trained = load_run("patterns")
     state = trained.load_checkpoint()
     state["method"]["encoder.backbone.conv1.0.weight"].zero_()
@@ -78,7 +78,6 @@ def test_a_collapsed_model_is_never_exported(patterns, home, capsys, monkeypatch
         assert status == 1
         assert "collapsed" in notes.splitlines()[-1]
     assert [model.name for model in (home / "models").iterdir()] == ["sound"]
-    assert "other images or" in call(run.main, capsys, patterns, "--name", "patterns")[2]
 
 
 def test_one_command_at_a_time_works_on_a_run(patterns, capsys):
