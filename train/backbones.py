@@ -1,6 +1,7 @@
 """Getting a backbone and its weights from timm, and the sizes that it can take."""
 
 import difflib
+import logging
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
@@ -61,7 +62,10 @@ def _from_file(name: str, file: str, options: dict[str, Any]) -> Any:
     """timm adapts the file's layout, but passes over any weights that are missing or too many."""
     if not Path(file).is_file():
         raise LookalikeError(f"the weights file {file} does not exist")
-    problem, overlay = f"cannot load {file} into {name}", {"file": file, "custom_load": False}
+    problem = f"cannot load {file} into {name}"
+    # Told of classes, timm drops their head, even where its published weights have none.
+    overlay = {"file": file, "custom_load": False, "num_classes": 1000}
+    logging.getLogger("timm").setLevel(logging.ERROR)  # it would list every unexpected key
     try:
         with _load_reports() as reports:
             backbone = timm.create_model(name, True, pretrained_cfg_overlay=overlay, **options)

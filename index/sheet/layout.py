@@ -101,7 +101,7 @@ def _shape(cell: str) -> str:
 
 def _key(header: Row, body: list[Row], names: Names) -> int:
     hits = _hits(body, names)
-    if row_numbers(header, body) and hits.pop(0, None) and not hits:
+    if row_numbers(header, body) and hits.pop(0, set()) and not hits:
         raise LookalikeError(
             "only the first column matches ids, and it looks like row numbers: "
             f"if it names the images, give --key {_UNNAMED}"

@@ -168,7 +168,9 @@ def test_no_command_goes_on_without_its_weights(patterns, tmp_path, home, capsys
     assert not [*home.glob("*/*")]
 
 
-@pytest.mark.parametrize("backbone", ["test_resnet", "test_vit", "test_convnext"])
+@pytest.mark.parametrize(
+    "backbone", ["test_resnet", "test_vit", "test_convnext", "convnextv2_atto.fcmae"]
+)
 def test_another_head_prefix_or_size_is_no_mismatch(backbone, tmp_path):
     state = timm.create_model(backbone, num_classes=7).state_dict()
     wrapped = {f"module.{k}": v for k, v in (state | {"projector.weight": torch.ones(1)}).items()}
