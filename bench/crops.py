@@ -17,7 +17,9 @@ from embed.home import home
 from embed.outputs import Outputs, Vectors
 from embed.parallel import map_ahead
 from index import records, vectors
-from index.records import File
+from index.backend import Entry
+from index.files import File
+from index.metadata import Patch
 from index.sketch import DTYPE, LENGTH
 from index.store import Store
 
@@ -43,7 +45,9 @@ def fill(name: str, embeddings: Vectors, first_id: int = 0) -> None:
             sketches = rng.normal(0, 3, size=(len(part), LENGTH)).astype(DTYPE)
             with store.transaction(write=True) as version:
                 rows = [
-                    records.put(store, str(n), nowhere, sketch.tobytes(), {"n": n % 10_000})
+                    records.put(
+                        store, Entry(str(n), nowhere, sketch.tobytes(), Patch({"n": n % 10_000}))
+                    )
                     for n, sketch in enumerate(sketches, first_id + start)
                 ]
                 vectors.put(store, version.live, rows, Outputs(part))

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator
-from contextlib import closing
+from contextlib import ExitStack, closing
 from pathlib import Path
 from shutil import rmtree
 from tempfile import TemporaryDirectory
@@ -59,10 +59,9 @@ def _against_autofaiss(name: str, stored: Vectors, queries: Vectors) -> Iterator
     with closing(Store(name)) as store:
         started = time.perf_counter()
         snapshot.rebuild(store, 0)
-        seconds, searcher = time.perf_counter() - started, Searcher(store)
-        with store.transaction() as version:
-            searcher.catch_up(version)
-        say(snapshot.facts_of(store, version.live))
+        seconds, searcher = time.perf_counter() - started, Searcher()
+        with ExitStack() as transaction, searcher.in_step(store, transaction) as version:
+            say(snapshot.facts_of(store, version.live))
     # The files that are read into memory. The vectors are mapped, and the system may drop them.
     held = sum(f.stat().st_size for f in store.folder.glob("index/*/*") if f.suffix != ".f32")
     rate, recall = _time(

@@ -11,7 +11,7 @@ from filelock import FileLock
 
 from embed.console import say
 from embed.decode import Pixels
-from embed.errors import LookalikeError, first_line
+from embed.errors import LookalikeError, SetupError, first_line
 from embed.fixed_batches import SIZES, FixedBatches
 from embed.home import home
 from embed.model import Model, Precision
@@ -24,7 +24,7 @@ LEAST_FP16_COSINE, FP16_SCORE_ERROR = 0.999, 0.01
 CUDA: Provider = "CUDAExecutionProvider", {"use_tf32": 0}
 
 
-class NoCudaError(LookalikeError):
+class NoCudaError(SetupError):
     def __init__(self, reason: object) -> None:
         super().__init__(f"CUDA cannot be used: {reason}")
 

@@ -9,7 +9,7 @@ import numpy as np
 from embed.batcher import Batcher
 from embed.console import say
 from embed.decode import Decoded, Pixels, Source, Sources, decode, decode_all
-from embed.errors import LookalikeError
+from embed.errors import LookalikeError, SetupError
 from embed.files import Report
 from embed.model import Model
 from embed.outputs import Outputs
@@ -84,7 +84,7 @@ def _load(model: Model, device: Device) -> "OnCpu | OnCuda":
     from embed.cuda import NoCudaError, OnCuda
 
     if device not in ("auto", "cpu", "cuda"):
-        raise LookalikeError(f"the device must be auto, cpu or cuda, not {device!r}")
+        raise SetupError(f"the device must be auto, cpu or cuda, not {device!r}")
     if device != "cpu":
         try:
             return OnCuda(model)

@@ -17,8 +17,20 @@ class UnreachableError(LookalikeError):
     """A collection's server does not answer, or has failed."""
 
 
-class StorageError(LookalikeError):
-    """A collection's database cannot be read or written, as when the disk is full."""
+class SetupError(LookalikeError):
+    """The machine or what is stored on it is at fault, and not what was asked."""
+
+
+class StorageError(SetupError):
+    """A collection's database cannot be read or written."""
+
+
+class DiskFullError(StorageError):
+    """Nothing was changed."""
+
+
+class CorruptError(StorageError):
+    """Only a backup can put it right."""
 
 
 class MissingExtraError(LookalikeError):

@@ -6,7 +6,7 @@ from pathlib import Path
 import onnxruntime
 
 from embed.decode import Pixels
-from embed.errors import LookalikeError, first_line
+from embed.errors import SetupError, first_line
 from embed.outputs import Outputs
 from embed.parallel import CORES
 
@@ -31,11 +31,11 @@ class Session:
                 file, options, providers, enable_fallback=False
             )
         except Exception as error:  # ONNX Runtime's errors share no narrower base
-            raise LookalikeError(f"cannot load {file}: {first_line(error)}") from error
+            raise SetupError(f"cannot load {file}: {first_line(error)}") from error
         # A provider is listed as available even when it cannot load; only the session knows.
         for name, _ in providers:
             if name not in self.runtime.get_providers():
-                raise LookalikeError(f"ONNX Runtime cannot load the libraries of its {name}")
+                raise SetupError(f"ONNX Runtime cannot load the libraries of its {name}")
 
     def __call__(self, pixels: Pixels) -> Outputs:
         return Outputs(*self.runtime.run(None, {"pixels": pixels}))

@@ -1,15 +1,14 @@
 """What a collection needs of the place where it is kept: SQLite and FAISS, or Milvus."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from pathlib import Path
 from typing import IO, NamedTuple, Protocol
 
 from embed.decode import Source
 from embed.outputs import Outputs, Vectors
 from index.export import Part
+from index.files import File
 from index.filters import Filter
-from index.metadata import Json
-from index.records import File
+from index.metadata import Json, Patch
 
 
 class Binding(NamedTuple):
@@ -24,16 +23,49 @@ class Entry(NamedTuple):
     id: str
     file: File
     sketch: bytes  # for finding duplicates, which only a local collection does
-    metadata: Json | None = None  # None keeps what the id had
+    patch: Patch | None = None  # to the metadata that the id had
     original: IO[bytes] | None = None  # of an upload
+
+
+class Record(NamedTuple):
+    id: str
+    digest: bytes
+    metadata: str  # as JSON
+    file: File | None  # None if it has been pruned, and only its metadata is left
+
+
+class Transfer(NamedTuple):
+    """Gives a file the embedding that is stored for the same content."""
+
+    source: str
+    file: File
+    metadata: Json | None = None  # of a copy; a move takes its source's along
+
+
+class Changes(NamedTuple):
+    """How a folder's records are to be rearranged. No image has to be embedded for it."""
+
+    moves: dict[str, Transfer]  # by their new ids, which may be the old ones
+    copies: dict[str, Transfer]
+    pruned: list[str]
+    expected: dict[str, File]  # every stored id among all these, as it was when they were planned
+
+    @property
+    def ids(self) -> list[str]:
+        return [*self.moves, *self.copies, *self.expected]
 
 
 # Sees who has the ids at the moment of a write, and may refuse it.
 Check = Callable[[dict[str, File]], None]
 
 
-class ModelSwitchedError(Exception):
-    """A migration has switched since an image was embedded, so it has to be again."""
+class ConflictError(Exception):
+    """Another writer has switched the model or changed the records, so the work starts again."""
+
+
+def expect(expected: dict[str, File], found: dict[str, File]) -> None:
+    if found != expected:
+        raise ConflictError
 
 
 def is_url(collection: str) -> bool:
@@ -52,8 +84,14 @@ class Backend(Protocol):
     def files_of(self, ids: list[str]) -> dict[str, File]:
         """Of those ids that are there."""
 
-    def files_in(self, folder: Path) -> dict[str, File]:
-        """Of the images that were added from under `folder`."""
+    def files_under(self, start: bytes) -> dict[str, File]:
+        """Of the images whose paths begin with `start`."""
+
+    def records_with(self, digests: Iterable[bytes]) -> list[Record]:
+        """Pruned ones too, but no uploads."""
+
+    def outdated(self) -> dict[str, tuple[File, bytes]]:
+        """The images that an earlier decoder has read, with their sketches if those are kept."""
 
     def original(self, image_id: str) -> Source: ...
 
@@ -61,13 +99,14 @@ class Backend(Protocol):
         self, fingerprint: str, entries: Sequence[Entry], outputs: Outputs, check: Check | None
     ) -> None: ...
 
-    def relocate(self, files: dict[str, File]) -> None: ...
+    def rearrange(self, changes: Changes) -> None: ...
 
-    def relabel(self, ids: Iterable[str], change: Callable[[str, Json], Json]) -> int:
-        """Give each id the metadata that `change` makes of its own. Returns how many there are."""
+    def forget_pruned(self, records: Iterable[Record]) -> None: ...
 
-    def delete(self, ids: Sequence[str], only_if: dict[str, File] | None = None) -> int:
-        """`only_if` spares an id that has since been given to another file."""
+    def relabel(self, patches: dict[str, Patch]) -> int:
+        """Returns how many of the ids are there."""
+
+    def delete(self, ids: Sequence[str]) -> int: ...
 
     def search(
         self, fingerprint: str | None, query: Vectors | str, k: int, wanted: Filter | None

@@ -24,6 +24,7 @@ app = command_line("Index images, search them and score models.")
 
 Images = Annotated[Path, typer.Argument(help="A folder tree of images.", metavar="IMAGES")]
 Image = Annotated[Path | None, typer.Argument(help="An image file.", metavar="[IMAGE]")]
+Backup = Annotated[Path, typer.Argument(help="An SQLite file.", metavar="FILE")]
 Out = Annotated[Path, typer.Option(help="An .npz or a .parquet file.")]
 Name = Annotated[
     str,
@@ -34,6 +35,7 @@ Model = Annotated[str | None, typer.Option(help="[default: the collection's, els
 Ray = Annotated[
     str | None, typer.Option(help="Embed on Ray: a cluster's, or a local one.", metavar="[ADDRESS]")
 ]
+Key = Annotated[str | None, typer.Option(help="The CSV file's column that names the images.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, as the HTTP API does.")]
 
 
@@ -42,6 +44,7 @@ def add(
     images: Images,
     model: Model = None,
     metadata: Annotated[Path | None, typer.Option(help="A CSV file with a row an image.")] = None,
+    key: Key = None,
     prune: Annotated[bool, typer.Option("--prune", help="Drop files that have gone.")] = False,
     prefix: Annotated[
         str | None, typer.Option(help="Starts the ids, for the folder's name.")
@@ -59,17 +62,19 @@ def add(
         check_has_images(images)  # before one is made for them
     with Collection.create(collection, model, device) as opened:
         with progress("embedding") as update:
-            counts = opened.add(images, prefix, metadata, prune, ray, update=update)
-        if (counts["added"] or counts["updated"]) and not ray:
+            counts = opened.add(images, prefix, metadata, prune, ray, update=update, key=key)
+        if opened.has_embedded and not ray:
             say(f"used {opened.embedder}")
-    _show(counts, as_json, tables.added)
+    _show(counts, as_json, lambda _: tables.added(counts, collection))
 
 
 @app.command()
 def upsert(
     id: Annotated[str, typer.Argument(help="Any text.", metavar="ID")],
     image: Image = None,
-    metadata: Annotated[str | None, typer.Option(help="A JSON object.")] = None,
+    metadata: Annotated[str | None, typer.Option(help="A JSON object of fields to set.")] = None,
+    unset: Annotated[list[str] | None, typer.Option(help="A field to remove.")] = None,
+    replace: Annotated[bool, typer.Option("--replace", help="Remove all other fields.")] = False,
     collection: Name = "default",
     device: Device = "auto",
     as_json: AsJson = False,
@@ -79,30 +84,36 @@ def upsert(
 
     fields = _parse_json("--metadata", metadata)
     with Collection.create(collection, device=device) as opened:
-        _show(opened.upsert(id, image, fields), as_json, lambda done: [["stored", done["id"]]])
+        done = opened.upsert(id, image, fields, unset or (), replace)
+    _show(done, as_json, lambda _: [["stored", done["id"]]])
 
 
 @app.command()
 def remove(
-    ids: Annotated[list[str], typer.Argument(metavar="ID...")],
+    ids: Annotated[list[str] | None, typer.Argument(metavar="[ID]...")] = None,
+    folder: Annotated[Path | None, typer.Option(help="All that was added from under it.")] = None,
     collection: Name = "default",
     as_json: AsJson = False,
 ) -> None:
     """Drop images from a collection. Files in your folders stay."""
+    if bool(ids) == bool(folder):
+        raise LookalikeError("give either ids or --folder")
     with _open(collection) as opened:
-        counts = opened.delete(ids)
-    _show(counts, as_json, lambda _: [[f"{counts['deleted']:,} of {len(ids):,} removed"]])
+        counts = opened.delete_folder(folder) if folder else opened.delete(ids or ())
+    asked = f" of {len(ids):,}" if ids else ""
+    _show(counts, as_json, lambda _: [[f"{counts['deleted']:,}{asked} removed"]])
 
 
 @app.command()
 def metadata(
     csv: Annotated[Path, typer.Argument(help="With a row for each image.", metavar="FILE.csv")],
+    key: Key = None,
     collection: Name = "default",
     as_json: AsJson = False,
 ) -> None:
     """Set images' metadata from a spreadsheet."""
     with _open(collection) as opened:
-        _show(opened.load_metadata(csv), as_json, tables.matched)
+        _show(opened.load_metadata(csv, key), as_json, tables.matched)
 
 
 @app.command()
@@ -151,6 +162,21 @@ def export(out: Out, collection: Name = "default") -> None:
     """Write a collection's embeddings to a file."""
     with _open(collection) as opened:
         print(f"{opened.export(out):,} embeddings in {out}")
+
+
+@app.command()
+def backup(file: Backup, collection: Name = "default") -> None:
+    """Write all that a collection holds to one file, while it is in use."""
+    with _open(collection) as opened:
+        print(f"{opened.backup(file):,} images in {file}")
+
+
+@app.command()
+def restore(file: Backup, collection: Name = "default") -> None:
+    """Make a collection what it was at a backup, while it is in use."""
+    from index.collection import Collection
+
+    print(f"{Collection.restore(file, collection):,} images in {collection}")
 
 
 @app.command()

@@ -21,14 +21,15 @@ from embed.files import Report
 from embed.model import Model, load_model
 from embed.outputs import Vectors
 from embed.stages import stage
-from index import ingest, migration, store, vectors
-from index.backend import Backend, Binding, ModelSwitchedError, is_url
+from index import backup, ingest, migration, store, vectors
+from index.backend import Backend, Binding, ConflictError, is_url
 from index.bulk import Engine, embed_files
 from index.checks import check_range, page, unit_vector
 from index.export import write_export
+from index.files import start_of
 from index.filters import parse_filter
 from index.local import Local
-from index.metadata import Json, to_text
+from index.metadata import Json, Patch, to_text
 from index.migration import Update
 from index.records import check_id, no_such_image
 from index.sheet import read_sheet
@@ -101,6 +102,10 @@ class Collection:
                 self._embedder = Embedder(self.model, self._device)
             return self._embedder
 
+    @property
+    def has_embedded(self) -> bool:
+        return self._embedder is not None
+
     def add(
         self,
         folder: Path,
@@ -110,20 +115,24 @@ class Collection:
         ray: str | None = None,
         report: Report = say,
         update: Update = _quietly,
+        key: str | None = None,
     ) -> Json:
         """Embed what is new or changed in `folder`. An interruption keeps what was done."""
+        if key and not metadata:
+            raise LookalikeError("key names a column of the metadata's file: give that too")
         engine: Engine = embed_files
         if ray:
             from index.on_ray import embed_on_ray
 
             engine = partial(embed_on_ray, ray, self._device)
-        counts = _with_one_model(
+        counts = _retrying(
             lambda: ingest.add_folder(
                 self._backend,
                 lambda: self.embedder,
                 folder,
                 prefix=prefix,
                 csv=metadata,
+                key=key,
                 prune=prune,
                 engine=engine,
                 report=report,
@@ -133,21 +142,31 @@ class Collection:
         self._backend.tend(wait=True)
         return counts
 
-    def upsert(self, id: str, image: Source | None = None, metadata: Json | None = None) -> Json:
-        """Keep a copy of the image under `id`. What is not given stays as it was."""
+    def upsert(
+        self,
+        id: str,
+        image: Source | None = None,
+        metadata: Json | None = None,
+        unset: Sequence[str] = (),
+        replace: bool = False,
+    ) -> Json:
+        """Keep a copy of the image under `id`, and merge `metadata` into what that has.
+
+        The fields in `unset` are removed. With `replace`, all are that `metadata` does not give.
+        """
         check_id(id)
         if metadata is not None:
             to_text(metadata)
         if isinstance(image, Path):
             with image.open("rb") as file:
-                return self.upsert(id, Upload(str(image), file), metadata)
+                return self.upsert(id, Upload(str(image), file), metadata, unset, replace)
+        patch = Patch(metadata or {}, [unset] if isinstance(unset, str) else unset, replace)
         if image:
-            backend = self._backend
-            _with_one_model(lambda: ingest.add_upload(backend, self.embedder, id, image, metadata))
-            backend.tend(wait=False)
-        elif metadata is None:
+            _retrying(lambda: ingest.add_upload(self._backend, self.embedder, id, image, patch))
+            self._backend.tend(wait=False)
+        elif metadata is None and not (unset or replace):
             raise LookalikeError("give an image, metadata or both")
-        elif not self._backend.relabel([id], lambda *_: metadata):
+        elif not self._backend.relabel({id: patch}):
             raise no_such_image(id)
         return {"id": id}
 
@@ -157,9 +176,15 @@ class Collection:
         self._backend.tend(wait=False)
         return {"deleted": deleted}
 
-    def load_metadata(self, csv: Source) -> Json:
+    def delete_folder(self, folder: Path) -> Json:
+        """Drop the images that were added from under `folder`, which need not exist any more."""
+        return self.delete(self._backend.files_under(start_of(folder.resolve())))
+
+    def load_metadata(self, csv: Source, key: str | None = None) -> Json:
+        """`key` is the column that names the images, if more than one could."""
         content = csv.read_bytes() if isinstance(csv, Path) else csv.file.read()
-        return ingest.apply_sheet(self._backend, read_sheet(csv.name, content, self._backend.ids()))
+        sheet = read_sheet(csv.name, content, self._backend.ids(), key)
+        return ingest.apply_sheet(self._backend, sheet)
 
     def search(
         self,
@@ -191,7 +216,7 @@ class Collection:
                     return self._backend.search(None, id, k, wanted)
                 return self._backend.search(fingerprint, query, k, wanted)
 
-        results = _with_one_model(find)
+        results = _retrying(find)
         return {"results": [r for r in results if min_score is None or r["score"] >= min_score]}
 
     def assign(self, image: Source, k: int = 5) -> Json:
@@ -202,7 +227,7 @@ class Collection:
             embedder = self.embedder
             return self._backend.cluster_scores(embedder.model.fingerprint, embedder.embed([image]))
 
-        [scores] = _with_one_model(score)
+        [scores] = _retrying(score)
         best = np.argsort(-scores, kind="stable")[:k]
         return {"clusters": [{"id": int(i), "score": float(scores[i])} for i in best]}
 
@@ -230,6 +255,17 @@ class Collection:
     def export(self, file: Path) -> int:
         """Write every id and embedding to an .npz or a .parquet file. Returns how many."""
         return write_export(file, self._backend.parts(), self._backend.binding().dim)
+
+    def backup(self, file: Path) -> int:
+        """Write all that the collection holds to one file. Returns the number of images."""
+        return backup.backup(self._local("backup").name, file)
+
+    @staticmethod
+    def restore(file: Path, name: str = "default") -> int:
+        """Make the collection what it was at a backup. Returns the number of images."""
+        if is_url(name):
+            raise LookalikeError("restore works on a local collection, not on Milvus")
+        return backup.restore(name, file)
 
     def copy_to(self, url: str, update: Update = _quietly) -> int:
         """Copy every image to a collection on Milvus. Returns how many."""
@@ -262,7 +298,7 @@ class Collection:
         self._backend.warm_up()
 
     def holds(self, folder: Path) -> bool:
-        return bool(self._backend.files_in(folder.resolve()))
+        return ingest.is_known(self._backend, folder)
 
     def is_at_hand(self) -> bool:
         """Whether a search would take a moment: nothing to load, to wait for or to send for."""
@@ -312,8 +348,8 @@ def model_info(embedder: Embedder) -> Json:
     }
 
 
-def _with_one_model(work: Callable[[], Answer]) -> Answer:
-    """Start again if a migration switches between embedding an image and using the embedding."""
+def _retrying(work: Callable[[], Answer]) -> Answer:
+    """As when a migration switches between embedding an image and using the embedding."""
     while True:
-        with suppress(ModelSwitchedError):
+        with suppress(ConflictError):
             return work()

@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from embed.console import progress, say
+from embed.console import progress
 from embed.embedder import Device, Embedder
 from embed.errors import LookalikeError
+from embed.files import find_and_tell
 from embed.home import folder_of
 from embed.labels import check_scorable
 from embed.metrics import Labelled, knn_accuracy, linear_accuracy, retrieval
@@ -22,7 +23,8 @@ from index.plan import identify
 
 
 def export_folder(embedder: Embedder, folder: Path, file: Path) -> int:
-    ids = {folder / name: image_id for image_id, name in identify(folder, None, say).items()}
+    names = find_and_tell(folder)
+    ids = {folder / name: image_id for image_id, name in identify(folder, None, names).items()}
     parts = (
         Part([ids[path] for path in paths], embeddings)
         for paths, embeddings in _embed_with_progress(embedder, list(ids))
@@ -35,7 +37,8 @@ def export_resumably(model: Model, folder: Path, file: Path, ray: str, device: D
     job = ascii((model.fingerprint, folder.absolute(), folder.resolve(), file.absolute()))
     name = f"_embedding-{zlib.crc32(job.encode()):08x}"
     with Collection.create(name, model.name, device) as work, progress("embedding") as update:
-        work.add(folder, prune=True, ray=ray, update=update)
+        for emptied in work.add(folder, prune=True, ray=ray, update=update)["spared"]:
+            work.delete_folder(Path(emptied))
         count = work.export(file)
     shutil.rmtree(folder_of("collection", name))
     return count

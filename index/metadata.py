@@ -3,8 +3,8 @@
 import json
 import math
 import unicodedata
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 from embed.errors import LookalikeError
 
@@ -14,6 +14,30 @@ Value = str | int | float | bytes
 CLUSTER = "cluster"
 MOST_BYTES = 2**16 - 1
 MOST_DEPTH = 16
+
+
+class Patch(NamedTuple):
+    """A change to an image's metadata. What it does not name stays, unless it is to `replace`."""
+
+    fields: Json
+    unset: Sequence[str] = ()
+    replace: bool = False
+
+    def applied_to(self, old: Json) -> Json:
+        return _merged({} if self.replace else _without(old, self.unset), self.fields)
+
+
+def _merged(old: Json, new: Json) -> Json:
+    nested = (k for k in new if isinstance(new[k], dict) and isinstance(old.get(k), dict))
+    return old | new | {key: _merged(old[key], new[key]) for key in nested}
+
+
+def _without(fields: Json, names: Sequence[str], path: str = "") -> Json:
+    return {
+        key: _without(value, names, f"{path}{key}.") if isinstance(value, dict) else value
+        for key, value in fields.items()
+        if path + key not in names
+    }
 
 
 def to_text(metadata: object) -> str:

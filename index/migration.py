@@ -60,7 +60,12 @@ def _migrate(store: Store, embedder: Embedder, update: Update, deadline: float) 
     space = _prepare(store, embedder.model)
 
     def fetch(row: int) -> Source | None:
-        return records.original(store, row) if _has(store, row) else None
+        if not _has(store, row):
+            return None
+        source = records.original(store, row)
+        if not records.is_intact(store, row):  # its place may hold another picture by now
+            raise BrokenImageError(str(source), "it is gone, or has changed since it was added")
+        return source
 
     def fetch_apart(row: int) -> Source | None:
         with store.transaction():
@@ -120,9 +125,12 @@ def _embed(
 
     def originals() -> Iterator[Source]:
         for row in rows:
-            if source := fetch(row):
-                waiting[source].append(row)
-                yield source
+            try:
+                if source := fetch(row):
+                    waiting[source].append(row)
+                    yield source
+            except BrokenImageError as error:
+                broken.append(error)
 
     def rows_of(batch: Batch[Source]) -> Iterator[int]:
         for source in batch.sources:
@@ -134,9 +142,9 @@ def _embed(
         yield list(rows_of(batch)), batch.outputs
     if broken:
         raise LookalikeError(
-            f"not switching while {len(broken):,} of the originals are missing or broken "
-            f"({broken[0]}): put them back, or drop them with `remove` or `add --prune`, "
-            "and migrate again"
+            f"not switching while {len(broken):,} of the originals are missing or changed "
+            f"({broken[0]}): put them back, or bring the collection up to date with "
+            "`add --prune` or `remove`, and migrate again"
         )
 
 

@@ -2,32 +2,22 @@
 
 import io
 import json
-import os
 import shutil
 from collections.abc import Iterable, Sequence
-from pathlib import Path
-from typing import IO, NamedTuple
+from typing import IO
 
 from embed.decode import Source, Upload
 from embed.errors import LookalikeError, NotFoundError
-from index.metadata import Json, fields_of, to_text
+from index import vectors
+from index.backend import Changes, Entry, Record
+from index.files import DECODER, File, to_path
+from index.metadata import Json, Patch, fields_of, to_text
 from index.store import Store
 
 MOST_ID_CHARACTERS = 4096
+FILE = "coalesce(images.path, x''), size, modified, digest, decoder"  # the columns of a `File`
 
-
-class File(NamedTuple):
-    """Where an image is, and what its file was like when it was embedded."""
-
-    path: bytes | None  # as the file system spells it, which need not be UTF-8; None if uploaded
-    size: int
-    modified: int
-    digest: bytes
-
-
-def start_of(folder: Path) -> bytes:
-    """What the path of every file under `folder` begins with."""
-    return os.fsencode(folder).rstrip(b"/") + b"/"
+_MAX_BOUND_BYTES = 2**25
 
 
 def check_id(image_id: str) -> None:
@@ -41,42 +31,53 @@ def no_such_image(image_id: str) -> NotFoundError:
     return NotFoundError(f"no image has the id {image_id!r}")
 
 
-def put(
-    store: Store, image_id: str, file: File, sketch: bytes, metadata: Json | None = None
-) -> int:
-    """Give the image a new row. Without `metadata`, it keeps what its id had."""
-    if old := store.one("SELECT metadata FROM images WHERE id = ?", image_id):
-        delete(store, [image_id])
-    # OR FAIL spares each row a journal of its own; an error undoes the whole transaction anyway.
-    query = "INSERT OR FAIL INTO images VALUES (NULL, ?, '{}', ?, ?, ?, ?)"
-    row = store.db.execute(query, (image_id, *file)).lastrowid
-    assert row is not None
-    store.db.execute("INSERT INTO sketches VALUES (?, ?)", (row, sketch))
-    if metadata is None and old:
-        metadata = json.loads(old)
-    if metadata:
-        _write_metadata(store, row, metadata)
+def put(store: Store, entry: Entry) -> int:
+    """Give the image a new row."""
+    if old := store.one("SELECT metadata FROM images WHERE id = ?", entry.id):
+        delete(store, [entry.id])
+    metadata = json.loads(old) if old else {}
+    if entry.patch:
+        metadata = entry.patch.applied_to(metadata)
+    row = _insert(store, entry.id, entry.file, entry.sketch, metadata)
+    if entry.original:
+        _keep_original(store, row, entry.original, entry.file.size)
     return row
 
 
-def keep_original(store: Store, row: int, original: IO[bytes], size: int) -> None:
-    store.db.execute("INSERT INTO uploads VALUES (?, zeroblob(?))", (row, size))
-    original.seek(0)
-    with store.db.blobopen("uploads", "original", row) as blob:
-        shutil.copyfileobj(original, blob)
+def relabel(store: Store, patches: dict[str, Patch]) -> int:
+    query, found, changed = "SELECT row, metadata FROM images WHERE id = ?", 0, False
+    for image_id, patch in patches.items():
+        for row, text in store.db.execute(query, (image_id,)).fetchall():
+            old, found = json.loads(text), found + 1
+            new = patch.applied_to(old)
+            if json.dumps(new) != json.dumps(old):  # to Python, 1 equals true
+                store.db.execute("DELETE FROM fields WHERE row = ?", (row,))
+                _write_metadata(store, row, new)
+                changed = True
+    if changed:
+        store.note_relabelling()
+    return found
 
 
-def relabel(store: Store, changes: Iterable[tuple[int, Json]]) -> None:
-    """Replace the metadata of rows that readers may have seen."""
-    for row, metadata in changes:
-        store.db.execute("DELETE FROM fields WHERE row = ?", (row,))
-        _write_metadata(store, row, metadata)
-    store.note_relabelling()
-
-
-def relocate(store: Store, image_id: str, file: File) -> None:
-    query = "UPDATE images SET path = ?, size = ?, modified = ? WHERE id = ? AND digest = ?"
-    store.db.execute(query, (*file[:3], image_id, file.digest))
+def rearrange(store: Store, changes: Changes, side: int) -> None:
+    """A moved image keeps its row, so no index changes."""
+    rows = {image_id: row_of(store, move.source) for image_id, move in changes.moves.items()}
+    for image_id, (source, file, metadata) in changes.copies.items():
+        old = row_of(store, source)
+        sketch = store.one("SELECT sketch FROM sketches WHERE row = ?", old)
+        rows[image_id] = _insert(store, image_id.encode(), file, sketch, metadata or {})
+        vectors.copy(store, side, old, rows[image_id])
+    query = """REPLACE INTO pruned
+               SELECT digest, id, metadata FROM images WHERE id = ? AND metadata != '{}'"""
+    store.db.executemany(query, zip(changes.pruned))
+    delete(store, changes.pruned)
+    # Ids are unique, and images may swap them. So each waits under a blob, which no text equals.
+    renamed = [(i.encode(), rows[i]) for i, move in changes.moves.items() if i != move.source]
+    store.db.executemany("UPDATE images SET id = ? WHERE row = ?", renamed)
+    query = """UPDATE images SET (id, path, size, modified, digest, decoder) =
+               (?, nullif(?, x''), ?, ?, ?, ?) WHERE row = ?"""
+    transfers = (changes.moves | changes.copies).items()
+    store.db.executemany(query, ((i, *transfer.file, rows[i]) for i, transfer in transfers))
 
 
 def delete(store: Store, ids: Iterable[str]) -> int:
@@ -92,23 +93,41 @@ def row_of(store: Store, image_id: str) -> int:
 
 def files_of(store: Store, ids: list[str]) -> dict[str, File]:
     """Of those ids that are there."""
-    query = """SELECT images.id, images.path, size, modified, digest
-               FROM json_each(?) JOIN images ON images.id = value"""
+    query = f"SELECT images.id, {FILE} FROM json_each(?) JOIN images ON images.id = value"
     return {found[0]: File._make(found[1:]) for found in store.db.execute(query, [json.dumps(ids)])}
 
 
-def files_in(store: Store, folder: Path) -> dict[str, File]:
-    """Of the images that were added from under `folder`."""
-    prefix = start_of(folder)
-    query = "SELECT id, path, size, modified, digest FROM images WHERE substr(path, 1, ?) = ?"
-    found = store.db.execute(query, (len(prefix), prefix))
+def files_under(store: Store, start: bytes) -> dict[str, File]:
+    query = f"SELECT id, {FILE} FROM images WHERE path >= ? AND path < ?"
+    found = store.db.execute(query, (start, start[:-1] + b"0"))  # which follows the slash
     return {each[0]: File._make(each[1:]) for each in found}
+
+
+def with_digests(store: Store, digests: Iterable[bytes]) -> list[Record]:
+    query = f"""SELECT id, metadata, {FILE} FROM images WHERE digest = :d AND path NOT NULL
+                UNION ALL SELECT id, metadata, NULL, 0, 0, 0, 0 FROM pruned WHERE digest = :d"""
+    return [
+        Record(image_id, digest, metadata, File(*file) if file[0] else None)
+        for digest in digests
+        for image_id, metadata, *file in store.db.execute(query, {"d": digest})
+    ]
+
+
+def outdated(store: Store) -> dict[str, tuple[File, bytes]]:
+    query = f"SELECT id, sketch, {FILE} FROM images JOIN sketches USING (row) WHERE decoder < ?"
+    return {i: (File(*file), sketch) for i, sketch, *file in store.db.execute(query, [DECODER])}
+
+
+def is_intact(store: Store, row: int) -> bool:
+    """Whether the original is still what was embedded."""
+    file = File(*store.db.execute(f"SELECT {FILE} FROM images WHERE row = ?", (row,)).fetchone())
+    return not file.path or file.is_intact()
 
 
 def original(store: Store, row: int) -> Source:
     query = "SELECT id, path, original FROM images LEFT JOIN uploads USING (row) WHERE row = ?"
     image_id, path, content = store.db.execute(query, (row,)).fetchone()
-    return Path(os.fsdecode(path)) if path else Upload(image_id, io.BytesIO(content))
+    return to_path(path) if path else Upload(image_id, io.BytesIO(content))
 
 
 def results(store: Store, rows: Sequence[int], scores: Sequence[float]) -> list[Json]:
@@ -121,6 +140,28 @@ def results(store: Store, rows: Sequence[int], scores: Sequence[float]) -> list[
         {"id": image_id, "score": score, "metadata": metadata}
         for (image_id, metadata), score in zip(described, scores, strict=True)
     ]
+
+
+def _insert(store: Store, image_id: str | bytes, file: File, sketch: bytes, metadata: Json) -> int:
+    # OR FAIL spares each row a journal of its own; an error undoes the whole transaction anyway.
+    query = "INSERT OR FAIL INTO images VALUES (NULL, ?, '{}', nullif(?, x''), ?, ?, ?, ?)"
+    row = store.db.execute(query, (image_id, *file)).lastrowid
+    assert row is not None
+    store.db.execute("INSERT INTO sketches VALUES (?, ?)", (row, sketch))
+    if metadata:
+        _write_metadata(store, row, metadata)
+    return row
+
+
+def _keep_original(store: Store, row: int, original: IO[bytes], size: int) -> None:
+    original.seek(0)
+    # `blobopen` leaks a reference with each call, so it is only for what is too large to copy.
+    if size <= _MAX_BOUND_BYTES:
+        store.db.execute("INSERT INTO uploads VALUES (?, ?)", (row, original.read()))
+        return
+    store.db.execute("INSERT INTO uploads VALUES (?, zeroblob(?))", (row, size))
+    with store.db.blobopen("uploads", "original", row) as blob:
+        shutil.copyfileobj(original, blob)
 
 
 def _write_metadata(store: Store, row: int, metadata: Json) -> None:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from embed.atomic import atomically, discard_drafts
+from embed.atomic import atomically
 from embed.errors import LookalikeError
 from embed.outputs import Vectors
 from index import vectors
@@ -100,7 +100,6 @@ def is_stale(store: Store, version: Version, space: Space) -> bool:
 def rebuild(store: Store, side: int) -> None:
     """Only for one process at a time. Searches and writes go on meanwhile."""
     root, name = store.folder / "index", None
-    discard_drafts(root)
     with store.transaction() as version:
         space = store.space(side)
     if space is None:
@@ -115,7 +114,7 @@ def rebuild(store: Store, side: int) -> None:
         query = "UPDATE spaces SET snapshot = ? WHERE side = ? AND fingerprint = ?"
         store.db.execute(query, (name, side, space.fingerprint))
         in_use = {name for (name,) in store.db.execute("SELECT snapshot FROM spaces")}
-    for folder in root.glob("*"):
+    for folder in root.glob("[0-9a-f]" * 16 + "*"):
         if folder.name not in in_use:
             shutil.rmtree(folder, ignore_errors=True)
 

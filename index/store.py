@@ -3,66 +3,22 @@
 import sqlite3
 import threading
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from embed.atomic import atomically
-from embed.errors import LookalikeError, NotReadyError, StorageError
+from embed.errors import CorruptError, DiskFullError, LookalikeError, NotReadyError, StorageError
 from embed.home import check_format, folder_of, home
 from embed.model import Model, load_model
+from index import schema
 
-FORMAT = 1
 DATABASE = "collection.sqlite"
+BACKUP_ID = int.from_bytes(b"Look")  # the application id that marks a file as a backup
+LOG_LENGTH = 100_000  # of the commits and the removals, by which readers catch up
 
-# A row is never reused and its vector never changes: a changed image gets a new one. So a reader
-# catches up by loading the rows, and dropping the removals, that follow the last ones it saw.
-_SCHEMA = f"""
-PRAGMA page_size = 16384;
-PRAGMA user_version = {FORMAT};
-PRAGMA journal_mode = WAL;
-CREATE TABLE collection (live, images, last_row, last_removal, relabellings);
-INSERT INTO collection VALUES (0, 0, 0, 0, 0);
-CREATE TABLE spaces (
-    side INTEGER PRIMARY KEY, model TEXT NOT NULL, fingerprint TEXT NOT NULL, dim INTEGER NOT NULL,
-    snapshot TEXT, clustered_through INTEGER NOT NULL DEFAULT 0
-);
-CREATE TABLE previous (model TEXT NOT NULL, fingerprint TEXT NOT NULL);
-CREATE TABLE images (
-    row INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT NOT NULL UNIQUE, metadata TEXT NOT NULL,
-    path BLOB, size INTEGER NOT NULL, modified INTEGER NOT NULL, digest BLOB NOT NULL
-);
-CREATE TABLE uploads (row INTEGER PRIMARY KEY, original BLOB NOT NULL);
-CREATE TABLE sketches (row INTEGER PRIMARY KEY, sketch BLOB NOT NULL);
-CREATE TABLE fields (row INTEGER, key TEXT, value, PRIMARY KEY (row, key, value)) WITHOUT ROWID;
-CREATE INDEX by_value ON fields (key, value);
-CREATE TABLE removals (sequence INTEGER PRIMARY KEY, row INTEGER NOT NULL);
-CREATE TRIGGER on_insert AFTER INSERT ON images BEGIN
-    UPDATE collection SET images = images + 1, last_row = new.row;
-END;
-CREATE TRIGGER on_delete AFTER DELETE ON images BEGIN
-    UPDATE collection SET images = images - 1, last_removal = last_removal + 1;
-    INSERT INTO removals SELECT last_removal, old.row FROM collection;
-    DELETE FROM uploads WHERE row = old.row;
-    DELETE FROM sketches WHERE row = old.row;
-    DELETE FROM fields WHERE row = old.row;
-END;
-"""
-# There is room for two models' embeddings: the live ones, and those of a migration.
-# What filters compare has no type, so that SQLite never takes "1" for 1.
-_SIDE = """
-CREATE TABLE vectors{0} (row INTEGER PRIMARY KEY, vector BLOB NOT NULL);
-CREATE TABLE centroids{0} (id INTEGER PRIMARY KEY, vector BLOB NOT NULL);
-CREATE TABLE members{0} (row INTEGER PRIMARY KEY, cluster NOT NULL, score REAL NOT NULL);
-CREATE INDEX by_cluster{0} ON members{0} (cluster, score DESC);
-CREATE TABLE sizes{0} (cluster INTEGER PRIMARY KEY, size INTEGER NOT NULL);
-CREATE TRIGGER on_delete{0} AFTER DELETE ON images BEGIN
-    UPDATE sizes{0} SET size = size - 1
-    WHERE cluster = (SELECT cluster FROM members{0} WHERE row = old.row);
-    DELETE FROM vectors{0} WHERE row = old.row;
-    DELETE FROM members{0} WHERE row = old.row;
-END;
-"""
+_LOCK_SECONDS = 120
+_MAX_IDLE_READERS = 4
 
 
 class Space(NamedTuple):
@@ -83,6 +39,7 @@ class Version(NamedTuple):
     last_row: int
     last_removal: int
     relabellings: int  # the times that rows have changed their metadata or clusters
+    commit: tuple[int, int]  # the last write's sequence number and token
     live: Space
 
 
@@ -92,10 +49,11 @@ def exists(name: str) -> bool:
 
 def create_store(name: str, model: Model) -> None:
     try:
-        with atomically(folder_of("collection", name)) as draft, _plain_errors(draft):
+        with atomically(folder_of("collection", name)) as draft, plain_errors(draft):
             draft.mkdir()
             with closing(sqlite3.connect(draft / DATABASE)) as db, db:
-                db.executescript(_SCHEMA + _SIDE.format(0) + _SIDE.format(1))
+                schema.create(db)
+                db.execute("PRAGMA journal_mode = WAL")
                 binding = model.name, model.fingerprint, model.dim
                 db.execute("INSERT INTO spaces VALUES (0, ?, ?, ?, NULL, 0)", binding)
     except OSError:
@@ -116,15 +74,18 @@ class Store:
             )
         self.name, self.folder = name, folder_of("collection", name)
         self._lock = threading.Lock()
-        with _plain_errors(self.folder):
+        with plain_errors(self.folder):
+            _refuse_foreign_wal(self.folder / DATABASE)
             self.db = sqlite3.connect(
-                self.folder / DATABASE, timeout=120, isolation_level=None, check_same_thread=False
+                self.folder / DATABASE, _LOCK_SECONDS, isolation_level=None, check_same_thread=False
             )
             try:
+                if self.one("PRAGMA application_id"):  # a backup, copied to here by hand
+                    self.db.executescript("PRAGMA application_id = 0; PRAGMA journal_mode = WAL")
                 self.db.execute("PRAGMA synchronous = FULL")
-                self.db.execute("PRAGMA cache_size = -32768")  # KiB, for the trees' upper levels
+                self.db.execute("PRAGMA cache_size = -8192")  # KiB, for the trees' upper levels
                 self.db.execute(f"PRAGMA journal_size_limit = {2**26}")
-                check_format(self.folder / DATABASE, self.one("PRAGMA user_version"), FORMAT)
+                self._upgrade()
             except BaseException:
                 self.db.close()
                 raise
@@ -132,18 +93,30 @@ class Store:
     @contextmanager
     def transaction(self, write: bool = False) -> Iterator[Version]:
         """One consistent view. What is written in it is durable when the block ends."""
-        with self._lock, _plain_errors(self.folder), self.db:
+        with self._lock, plain_errors(self.folder), self.db:
+            self._upgrade()  # SQLite's own `.restore` may have brought an older format back
             self.db.execute("BEGIN IMMEDIATE" if write else "BEGIN")
-            found = self.db.execute("SELECT * FROM collection JOIN spaces ON side = live")
-            _, images, last_row, last_removal, relabellings, *space = found.fetchone()
-            yield Version(images, last_row, last_removal, relabellings, Space(*space))
+            query = """SELECT * FROM collection JOIN spaces ON side = live,
+                       (SELECT * FROM commits ORDER BY sequence DESC LIMIT 1)"""
+            _, images, last_row, last_removal, relabellings, *space, sequence, token = (
+                self.db.execute(query).fetchone()
+            )
+            commit, changes = (sequence, token), self.db.total_changes
+            yield Version(images, last_row, last_removal, relabellings, commit, Space(*space))
+            if self.db.total_changes > changes:
+                self.db.execute("INSERT INTO commits VALUES (NULL, random())")
+                for log in ("commits", "removals"):
+                    oldest = f"(SELECT max(sequence) FROM {log}) - {LOG_LENGTH}"
+                    self.db.execute(f"DELETE FROM {log} WHERE sequence < {oldest}")
+
+    def follows(self, version: Version) -> bool:
+        """False after a backup from before `version` has been restored."""
+        query = "SELECT 1 FROM commits WHERE sequence = ? AND token = ?"
+        return bool(self.one(query, *version.commit))
 
     def version(self) -> Version:
         with self.transaction() as version:
             return version
-
-    def is_busy(self) -> bool:
-        return self._lock.locked()
 
     def close(self) -> None:
         with self._lock:
@@ -161,14 +134,70 @@ class Store:
         found = self.db.execute(query, parameters).fetchone()
         return found[0] if found else None
 
+    def _upgrade(self) -> None:
+        if (found := schema.format_of(self.db)) != schema.FORMAT:
+            check_format(self.folder / DATABASE, found, schema.FORMAT)
+            schema.upgrade(self.db)
+
+
+class Readers:
+    """A connection for each read in progress, so that none waits for another."""
+
+    def __init__(self, name: str) -> None:
+        self._name, self._idle = name, [Store(name)]
+
+    @contextmanager
+    def borrow(self) -> Iterator[Store]:
+        try:
+            store = self._idle.pop()
+        except IndexError:
+            store = Store(self._name)
+        try:
+            yield store
+        finally:
+            if len(self._idle) < _MAX_IDLE_READERS:
+                self._idle.append(store)
+            else:
+                store.close()
+
+    @contextmanager
+    def transaction(self) -> Iterator[tuple[Store, Version]]:
+        with self.borrow() as store, store.transaction() as version:
+            yield store, version
+
+    def close(self) -> None:
+        for store in self._idle:
+            store.close()
+
+
+def is_backup(file: Path) -> bool:
+    """Judged by the file alone, without any write-ahead log beside it."""
+    uri = f"{file.absolute().as_uri()}?immutable=1&mode=ro"
+    with suppress(sqlite3.Error), closing(sqlite3.connect(uri, uri=True)) as db:
+        return bool(db.execute("PRAGMA application_id").fetchone() == (BACKUP_ID,))
+    return False
+
+
+def _refuse_foreign_wal(file: Path) -> None:
+    """SQLite would mix the replaced database's last writes into the backup."""
+    if Path(f"{file}-wal").exists() and is_backup(file):
+        raise CorruptError(
+            f"{file} is a backup that was copied over a collection: "
+            f"put it in place with `python -m index restore FILE --collection {file.parent.name}`"
+        )
+
 
 @contextmanager
-def _plain_errors(folder: Path) -> Iterator[None]:
+def plain_errors(place: Path) -> Iterator[None]:
     try:
         yield
     except sqlite3.DatabaseError as error:
-        kind = getattr(error, "sqlite_errorname", "")
-        advice = ": is the disk full?" if kind.startswith("SQLITE_IOERR") else ""
-        raise StorageError(f"cannot use the collection in {folder}: {error}{advice}") from error
+        problem = f"cannot use the collection in {place}: {error}"
+        match getattr(error, "sqlite_errorname", "").split("_")[1:]:
+            case ["FULL"] | ["IOERR", "WRITE" | "SHMSIZE"]:
+                raise DiskFullError(f"{problem}: is the disk full?") from error
+            case ["CORRUPT" | "NOTADB", *_]:
+                raise CorruptError(f"{problem}: restore a backup") from error
+        raise StorageError(problem) from error
     except UnicodeEncodeError as error:
         raise LookalikeError(f"{error.object[:100]!r} is not valid Unicode") from error

@@ -1,25 +1,39 @@
 """The command line's answers as tables, for people to read."""
 
 import json
+import shlex
 from collections.abc import Iterable, Sequence
 
+from embed.files import list_suffixes
 from index.metadata import Json
 
 Table = Iterable[Sequence[object]]
 
 
-def added(counts: Json) -> Table:
-    summary = "{added:,} added, {updated:,} updated, {unchanged:,} unchanged, {removed:,} removed"
-    summary += f", {len(counts['broken']):,} broken: {{images:,}} images in all"
-    yield [summary.format(**counts)]
+def added(counts: Json, collection: str) -> Table:
+    kinds = ["added", "updated", *["moved"] * bool(counts["moved"]), "unchanged", "removed"]
+    summary = ", ".join(f"{counts[kind]:,} {kind}" for kind in kinds)
+    yield [f"{summary}, {len(counts['broken']):,} broken: {counts['images']:,} images in all"]
+    if passed_over := counts["passed_over"]:
+        yield [f"passed over, as no images: {list_suffixes(passed_over)}"]
+    if aliased := counts["aliased"]:
+        yield [
+            f"{aliased:,} were there already, under other ids or from another copy of the folder"
+        ]
     if uploaded := counts["uploaded"]:
         yield [f"{len(uploaded):,} left as an upsert has replaced them, such as {uploaded[0]}"]
+    for folder, count in counts["spared"].items():
+        option = ["--collection", collection] * (collection != "default")
+        command = shlex.join(["python", "-m", "index", "remove", "--folder", folder, *option])
+        yield [
+            f"{count:,} spared, as their folder is empty and may be a drive: `{command}` drops them"
+        ]
     if counts["metadata"]:
         yield from matched(counts["metadata"])
 
 
 def matched(counts: Json) -> Table:
-    yield [f"metadata set for {counts['matched']:,} images"]
+    yield [f"metadata set for {counts['matched']:,} images, named in the column {counts['key']!r}"]
     if unmatched := counts["unmatched"]:
         yield [f"{len(unmatched):,} rows name no image, such as {unmatched[0]!r}"]
 

@@ -1,5 +1,6 @@
 """A space's embeddings in the store. For use inside a transaction."""
 
+import json
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
@@ -48,6 +49,16 @@ def put_members(store: Store, space: Space, rows: Sequence[int], scores: Vectors
     store.db.executemany(query, Counter(clusters).items())
 
 
+def copy(store: Store, side: int, source: int, row: int) -> None:
+    for query in (
+        "INSERT INTO vectors{0} SELECT :row, vector FROM vectors{0} WHERE row = :source",
+        "INSERT INTO members{0} SELECT :row, cluster, score FROM members{0} WHERE row = :source",
+        """UPDATE sizes{0} SET size = size + 1
+           WHERE cluster = (SELECT cluster FROM members{0} WHERE row = :row)""",
+    ):
+        store.db.execute(query.format(side), {"source": source, "row": row})
+
+
 def forget_clusters(store: Store, side: int) -> None:
     for table in ("centroids", "members", "sizes"):
         store.db.execute(f"DELETE FROM {table}{side}")
@@ -66,8 +77,8 @@ def centroids(store: Store, space: Space) -> Vectors:
 
 
 def of_rows(store: Store, space: Space, rows: Sequence[int]) -> Vectors:
-    query = f"SELECT vector FROM vectors{space.side} WHERE row = ?"
-    return from_blobs([store.one(query, row) for row in rows], space.dim)
+    query = f"SELECT vector FROM json_each(?) CROSS JOIN vectors{space.side} ON row = value"
+    return from_blobs([blob for (blob,) in store.db.execute(query, [json.dumps(rows)])], space.dim)
 
 
 def sample(store: Store, space: Space, most: int) -> tuple[Rows, Vectors]:

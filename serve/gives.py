@@ -50,6 +50,7 @@ class Deleted(Gives):
 
 
 class Matched(Gives):
+    key: str
     matched: int
     unmatched: list[str]
 

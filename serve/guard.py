@@ -1,7 +1,11 @@
 """Who may call the service, and how much they may send."""
 
+import asyncio
 import hmac
+import math
 import os
+import re
+import time
 from ipaddress import ip_address
 from urllib.parse import urlsplit
 
@@ -15,8 +19,10 @@ from serve.route import refusal
 
 MOST_BODY_BYTES = 2**29
 MOST_BYTES_IN_FLIGHT = 2**31
+MAX_STALL_SECONDS, MIN_BYTES_PER_SECOND = 15, 1024
 
 _TOO_LARGE = f"the request is over the limit of {MOST_BODY_BYTES // 2**20} MiB"
+_OF_A_PROXY = re.compile(r"forwarded|via|x-forwarded-.*|.*(real|client|connecting)-ip")
 _PROBES = {"/livez", "/readyz"}
 # No other site may show our images, or have them taken for anything else.
 _HEADERS = [
@@ -35,13 +41,22 @@ class Guard:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http" or scope["path"] in _PROBES:
             return await self._app(scope, receive, send)
-        received = 0
+        received, patience = 0, float(MAX_STALL_SECONDS)
 
         async def receive_within_limits() -> Message:
-            nonlocal received
-            message = await receive()
-            received += len(message.get("body", b""))
-            self._bytes_in_flight += len(message.get("body", b""))
+            nonlocal received, patience
+            started = time.monotonic()
+            try:
+                async with asyncio.timeout(patience):
+                    message = await receive()
+            except TimeoutError:
+                raise HTTPException(408, "the request has stalled") from None
+            size = len(message.get("body", b""))
+            # Waiting spends the patience, and bytes earn it back. A whole request has no limit.
+            patience += size / MIN_BYTES_PER_SECOND - (time.monotonic() - started)
+            patience = min(patience, MAX_STALL_SECONDS) if message.get("more_body") else math.inf
+            received += size
+            self._bytes_in_flight += size
             if received > MOST_BODY_BYTES:
                 raise HTTPException(413, _TOO_LARGE)
             if self._bytes_in_flight > MOST_BYTES_IN_FLIGHT:
@@ -50,7 +65,8 @@ class Guard:
 
         async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
-                message["headers"] = [*message["headers"], *_HEADERS]
+                closing = [(b"connection", b"close")] * (message["status"] == 408)
+                message["headers"] = [*message["headers"], *_HEADERS, *closing]
             await send(message)
 
         headers = Headers(scope=scope)
@@ -65,6 +81,9 @@ class Guard:
             # A web page can make this machine's browser call us, so its address is not enough.
             host = headers.get("host", "")
             own_page = headers.get("origin", f"//{host}").partition("//")[2] == host
+            # Left to its defaults, nginx adds no header, and gives itself away only by HTTP/1.0.
+            if scope["http_version"] == "1.0" or any(map(_OF_A_PROXY.fullmatch, headers)):
+                return refusal(403, "a request through a proxy needs LOOKALIKE_API_KEY to be set")
             if own_page and _is_loopback(host) and _is_loopback(scope["client"][0]):
                 return None
             return refusal(403, "only this machine is served unless LOOKALIKE_API_KEY is set")

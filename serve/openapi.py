@@ -15,10 +15,12 @@ _REFUSALS = {
     "401": "The key is missing or wrong.",
     "403": "Without a key, only this machine is served.",
     "404": "No image or cluster has that id.",
+    "408": "The request stalled while it was being sent.",
     "413": "The request is over a limit of size.",
     "429": "Too many requests are waiting; see Retry-After.",
+    "500": "The service is at fault, and has logged why.",
     "503": "There is no such model or collection yet, or Milvus is out of reach; see Retry-After.",
-    "507": "The disk is full, or cannot be used.",
+    "507": "The disk is full.",
 }
 
 

@@ -14,7 +14,7 @@ from serve.takes import MOST_IMAGES, Takes
 
 Taken = TypeVar("Taken", bound=Takes)
 
-JSON_IN_FORMS = {"filter", "metadata", "vector", "ids"}
+JSON_IN_FORMS = {"filter", "metadata", "vector", "ids", "unset"}
 _SMALL_UPLOAD = 2**20
 _MOST_JSON_VALUES = 2**18  # parsing takes memory by the value, not by the byte
 

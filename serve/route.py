@@ -1,6 +1,8 @@
 """A route: reading its request, doing its work off the event loop, and wording its refusal."""
 
 import asyncio
+import errno
+import logging
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -13,10 +15,11 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 
 from embed.errors import (
+    DiskFullError,
     LookalikeError,
     NotFoundError,
     NotReadyError,
-    StorageError,
+    SetupError,
     UnreachableError,
 )
 from embed.stages import stage
@@ -26,7 +29,7 @@ from serve.takes import Takes
 
 MOST_IN_FLIGHT = 256
 
-_STATUSES = {NotFoundError: 404, NotReadyError: 503, UnreachableError: 503, StorageError: 507}
+_log = logging.getLogger("bentoml.lookalike")
 
 
 class Route:
@@ -49,38 +52,35 @@ class Route:
         self.method, self.path, self.gives, self.summary = method, path, gives, work.__doc__
         self.takes: type[Takes] = work.__annotations__["request"]
         self._work, self._threads, self._in_flight = work, ThreadPoolExecutor(threads), 0
+        self._slow_lane = ThreadPoolExecutor(1)  # more would only crowd out the other requests
 
     async def answer(self, request: Request) -> Response:
         started = time.perf_counter()
-        self._in_flight += 1
         try:
             response = await self._attempt(request)
+        except Exception as error:
+            response = _refusal_for(error)
+            if response.status_code in (500, 507):
+                _log.error("%s %s has failed", self.method, self.path, exc_info=error)
         finally:
-            self._in_flight -= 1
             await request.close()
         metrics.note_request(self.path, response.status_code, time.perf_counter() - started)
         return response
 
     async def _attempt(self, request: Request) -> Response:
-        if self._in_flight > MOST_IN_FLIGHT:
+        with stage("receive"):
+            taken = await read(self.takes, request)
+        if self._is_quick and self._is_quick(taken):
+            return self._respond(taken)
+        # Only whole requests count, or callers that stall could take up every place.
+        if self._in_flight >= MOST_IN_FLIGHT:
             return refusal(429, f"{MOST_IN_FLIGHT} requests are waiting already: try again shortly")
+        threads = self._slow_lane if taken.is_slow else self._threads
+        self._in_flight += 1
         try:
-            with stage("receive"):
-                taken = await read(self.takes, request)
-            if self._is_quick and self._is_quick(taken):
-                return self._respond(taken)
-            return await asyncio.wrap_future(self._threads.submit(self._respond, taken))
-        except HTTPException as error:
-            return refusal(error.status_code, error.detail)
-        except ClientDisconnect:
-            return refusal(400, "the request was cut short")
-        except ValidationError as error:
-            problem = error.errors()[0]
-            return refusal(400, f"{'.'.join(map(str, problem['loc'])):.100}: {problem['msg']}")
-        except LookalikeError as error:
-            return refusal(_STATUSES.get(type(error), 400), str(error))
-        except OSError as error:
-            return refusal(507, f"the service cannot use its disk: {error.strerror}")
+            return await asyncio.wrap_future(threads.submit(self._respond, taken))
+        finally:
+            self._in_flight -= 1
 
     def _respond(self, taken: Takes) -> Response:
         answer = self._work(taken)
@@ -88,6 +88,26 @@ class Route:
             return answer
         with stage("encode"):
             return Response(to_json(answer), media_type="application/json")
+
+
+def _refusal_for(error: Exception) -> Response:
+    match error:
+        case HTTPException():
+            return refusal(error.status_code, error.detail)
+        case ClientDisconnect():
+            return refusal(400, "the request was cut short")
+        case ValidationError():
+            problem = error.errors()[0]
+            return refusal(400, f"{'.'.join(map(str, problem['loc'])):.100}: {problem['msg']}")
+        case DiskFullError() | OSError(errno=errno.ENOSPC | errno.EDQUOT | errno.EFBIG):
+            return refusal(507, "the service's disk is full")
+        case NotFoundError():
+            return refusal(404, str(error))
+        case NotReadyError() | UnreachableError():
+            return refusal(503, str(error))
+        case LookalikeError() if not isinstance(error, SetupError):
+            return refusal(400, str(error))
+    return refusal(500, "the service is at fault, and its log says why")
 
 
 def refusal(status: int, message: str) -> Response:

@@ -2,13 +2,12 @@
 
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 from pydantic import BaseModel
 from starlette.responses import Response, StreamingResponse
 
+from embed.atomic import scratch_folder
 from embed.decode import Upload
 from embed.errors import LookalikeError
 from embed.home import home
@@ -67,7 +66,9 @@ def assign(request: takes.Assign) -> Json:
 def upsert(request: takes.Upsert) -> Json:
     """Store an image, its metadata or both under an id. The answer comes once it is durable."""
     collection = state.collection(create=bool(request.upload))
-    return collection.upsert(request.id, request.upload, request.metadata)
+    return collection.upsert(
+        request.id, request.upload, request.metadata, request.unset, request.replace
+    )
 
 
 @route("POST /delete", gives.Deleted)
@@ -79,7 +80,7 @@ def delete(request: takes.Delete) -> Json:
 @route("POST /metadata", gives.Matched, threads=1)
 def load_metadata(request: takes.Sheet) -> Json:
     """Set images' metadata from a CSV file."""
-    return state.collection().load_metadata(_required(request, "csv"))
+    return state.collection().load_metadata(_required(request, "csv"), request.key)
 
 
 @route("POST /migrate", gives.Migrated)
@@ -134,9 +135,9 @@ def thumbnail(request: takes.Thumbnail) -> Response:
 def export(request: takes.Export) -> Response:
     """Every id and embedding, as a Parquet or a NumPy file."""
     collection, name = state.collection(), f"embeddings.{request.format}"
-    with TemporaryDirectory(prefix=".partial-", dir=home()) as folder:
-        collection.export(Path(folder, name))
-        file = Path(folder, name).open("rb")  # noqa: SIM115 (it outlives its name)
+    with scratch_folder(home()) as folder:
+        collection.export(folder / name)
+        file = (folder / name).open("rb")  # it outlives its name
     return StreamingResponse(
         iter(partial(file.read, 2**20), b""),
         headers={"Content-Disposition": f"attachment; filename={name}"},

@@ -1,6 +1,5 @@
 """The BentoML service. Five routes are its methods, for BentoML's clients; the rest are mounted."""
 
-import os
 from typing import Any
 
 import bentoml
@@ -10,7 +9,8 @@ from starlette.routing import Route
 
 from embed.console import say
 from embed.errors import LookalikeError
-from serve import routes, takes
+from embed.parallel import count_in
+from serve import routes, shutdown, takes
 from serve.guard import Guard
 from serve.routes import ROUTES, state
 
@@ -34,13 +34,15 @@ class GuardedService(bentoml.Service[Any]):
 @bentoml.service(  # type: ignore[operator]
     name="lookalike",
     http={"host": "127.0.0.1"},
-    workers=int(os.environ.get("LOOKALIKE_WORKERS") or 1),
+    workers=count_in("LOOKALIKE_WORKERS", 1),
     service_class=GuardedService,
     metrics={"enabled": False},  # they would record every path that anyone asks for
 )
 @bentoml.asgi_app(Starlette(routes=_MOUNTED))
 class Lookalike:
     def __init__(self) -> None:
+        if bentoml.server_context.worker_index:  # else it is part of someone's own program
+            shutdown.end_with_the_service()
         try:
             state.warm_up()
             say(f"serving {state.embedder()}")

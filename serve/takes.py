@@ -37,6 +37,10 @@ class Takes(IODescriptor):
     def upload(self) -> Upload | None:
         return self._uploads[0] if self._uploads else None
 
+    @property
+    def is_slow(self) -> bool:
+        return False
+
     @classmethod
     async def from_http_request(cls, request: Request, serde: Any) -> Self:
         """BentoML's parser would download a URL, or open a path, given in place of a file."""
@@ -63,6 +67,10 @@ class Search(Takes):
     filter: Json | None = Field(None, examples=[{"site": "A", "year": {"$gte": 2020}}])
     min_score: float | None = Field(None, ge=-1, le=1)
 
+    @property
+    def is_slow(self) -> bool:
+        return self.k > 500
+
 
 class Assign(Takes):
     image: Path = _file()
@@ -73,6 +81,8 @@ class Upsert(Takes):
     id: Id
     image: Path = _file()
     metadata: Json | None = Field(None, examples=[{"site": "A", "year": 2024}])
+    unset: list[str] = Field([], max_length=MOST_RESULTS, description="Fields to remove.")
+    replace: bool = Field(False, description="Remove all fields that metadata does not give.")
 
 
 class Delete(Takes):
@@ -83,6 +93,7 @@ class Delete(Takes):
 
 class Sheet(Takes):
     csv: Path = _file()
+    key: str | None = Field(None, description="The column that names the images.")
 
 
 class Migrate(Takes):

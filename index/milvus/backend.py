@@ -1,9 +1,8 @@
 """A collection's operations on Milvus. There are no transactions: the last write of an id wins."""
 
 import json
-import os
 import shutil
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -14,14 +13,17 @@ from embed.errors import LookalikeError, NotReadyError
 from embed.home import check_format, home
 from embed.outputs import Outputs, Vectors
 from index import clusters, metadata
-from index.backend import Binding, Check, Entry, ModelSwitchedError
+from index.backend import Binding, Changes, Check, ConflictError, Entry, Record, expect
 from index.export import Part
+from index.files import DECODER, File, to_path
 from index.filters import Filter
-from index.metadata import Json
+from index.metadata import Json, Patch
 from index.milvus import fields, schema
 from index.milvus.client import MOST_HITS, Client
 from index.milvus.schema import key_of
-from index.records import File, no_such_image, start_of
+from index.records import no_such_image
+
+_COPIED = "metadata", "embedding", "cluster", "fit"
 
 
 class Milvus:
@@ -32,6 +34,9 @@ class Milvus:
                 f"make it with `python -m index add IMAGES --collection {url}`"
             )
         self._url, self._images, self._model = url, Client(url), Client(url, schema.MODEL)
+        self._pruned = Client(url, schema.PRUNED)
+        if (facts := self._facts())["format"] < schema.FORMAT:
+            schema.upgrade(url, facts)
 
     def binding(self) -> Binding:
         facts = self._facts()
@@ -46,17 +51,30 @@ class Milvus:
     def files_of(self, ids: list[str]) -> dict[str, File]:
         return {row["id"]: schema.to_file(row["file"]) for row in self._get(ids, "file")}
 
-    def files_in(self, folder: Path) -> dict[str, File]:
-        prefix = start_of(folder)
-        rows = (row for page in self._images.scan("", ["id", "file"]) for row in page)
-        files = ((row["id"], schema.to_file(row["file"])) for row in rows)
-        return {image_id: file for image_id, file in files if (file.path or b"").startswith(prefix)}
+    def files_under(self, start: bytes) -> dict[str, File]:
+        return self._files_where(f"""file like '["{start.hex()}%'""")
+
+    def records_with(self, digests: Iterable[bytes]) -> list[Record]:
+        wanted, records = set(digests), []
+        for page in self._images.scan("", ["id", "file", "metadata"]):
+            for row in page:
+                if (file := schema.to_file(row["file"])).digest in wanted and file.path:
+                    records.append(Record(row["id"], file.digest, row["metadata"], file))
+        for page in self._pruned.scan("", ["id", "digest", "metadata"]):
+            for row in page:
+                if (digest := bytes.fromhex(row["digest"])) in wanted:
+                    records.append(Record(row["id"], digest, row["metadata"], None))
+        return records
+
+    def outdated(self) -> dict[str, tuple[File, bytes]]:
+        files = self._files_where(f'not (file like "%, {DECODER}]")')
+        return {image_id: (file, b"") for image_id, file in files.items()}
 
     def original(self, image_id: str) -> Source:
         if not (file := self.files_of([image_id]).get(image_id)):
             raise no_such_image(image_id)
         if file.path:
-            return Path(os.fsdecode(file.path))
+            return to_path(file.path)
         return self._uploads({image_id: file})[image_id]
 
     def put(
@@ -81,7 +99,7 @@ class Milvus:
         for entry, embedding, membership in zip(entries, embeddings, memberships, strict=True):
             kept = json.loads(old[entry.id]["metadata"]) if entry.id in old else {}
             rows.append(
-                _labelled(entry.id, kept if entry.metadata is None else entry.metadata)
+                _labelled(entry.id, entry.patch.applied_to(kept) if entry.patch else kept)
                 | {"file": schema.to_text(entry.file), "embedding": embedding, **membership}
             )
             if entry.original:
@@ -89,22 +107,43 @@ class Milvus:
                     entry.original.seek(0)
                     shutil.copyfileobj(entry.original, to)
         self._images.write("upsert", rows)
-        self._drop_uploads(
-            {e.id: owners[e.id] for e in entries if owners.get(e.id, e.file) != e.file}
-        )
+        self._drop_uploads(owners, but=uploads)
 
-    def relocate(self, files: dict[str, File]) -> None:
-        self._update([{"key": key_of(i), "file": schema.to_text(f)} for i, f in files.items()])
+    def rearrange(self, changes: Changes) -> None:
+        """Metadata on the move counts as pruned meanwhile, so an interruption loses none."""
+        rows = {row["id"]: row for row in self._get(changes.ids, "file", *_COPIED)}
+        files = {image_id: schema.to_file(row["file"]) for image_id, row in rows.items()}
+        expect(changes.expected, files)
+        leaving = [
+            move.source for image_id, move in changes.moves.items() if image_id != move.source
+        ]
+        saved = {
+            i: Record(i, files[i].digest, rows[i]["metadata"], None)
+            for i in (*leaving, *changes.pruned)
+            if rows[i]["metadata"] != "{}"
+        }
+        self._pruned.write("upsert", list(map(schema.pruned_row, saved.values())))
+        new_rows = [
+            {name: rows[source][name] for name in _COPIED}
+            | _labelled(image_id, json.loads(rows[source]["metadata"]) if own is None else own)
+            | {"file": schema.to_text(file)}
+            for image_id, (source, file, own) in (changes.moves | changes.copies).items()
+        ]
+        self._images.write("upsert", new_rows)
+        vacated = {*leaving, *changes.pruned} - {row["id"] for row in new_rows}
+        self._images.write("delete", list(map(key_of, vacated)))
+        self.forget_pruned(saved[image_id] for image_id in leaving if image_id in saved)
 
-    def relabel(self, ids: Iterable[str], change: Callable[[str, Json], Json]) -> int:
-        found = self._get(list(ids), "metadata")
-        rows = [_labelled(r["id"], change(r["id"], json.loads(r["metadata"]))) for r in found]
-        self._update(rows)
-        return len(rows)
+    def forget_pruned(self, records: Iterable[Record]) -> None:
+        self._pruned.write("delete", [schema.pruned_row(record)["key"] for record in records])
 
-    def delete(self, ids: Sequence[str], only_if: dict[str, File] | None = None) -> int:
-        found = self.files_of(list(ids))
-        files = {i: file for i, file in found.items() if not only_if or only_if[i] == file}
+    def relabel(self, patches: dict[str, Patch]) -> int:
+        found = {r["id"]: json.loads(r["metadata"]) for r in self._get(list(patches), "metadata")}
+        self._update([_labelled(i, patches[i].applied_to(old)) for i, old in found.items()])
+        return len(found)
+
+    def delete(self, ids: Sequence[str]) -> int:
+        files = self.files_of(list(ids))
         self._images.write("delete", list(map(key_of, files)))
         self._drop_uploads(files)
         return len(files)
@@ -189,10 +228,14 @@ class Milvus:
 
     def _check_model(self, fingerprint: str | None) -> None:
         if fingerprint != self.binding().fingerprint:
-            raise ModelSwitchedError
+            raise ConflictError
 
     def _get(self, ids: Sequence[str], *wanted: str) -> Iterator[Json]:
         return self._images.get(list(dict.fromkeys(map(key_of, ids))), ["id", *wanted])
+
+    def _files_where(self, condition: str) -> dict[str, File]:
+        rows = (row for page in self._images.scan(condition, ["id", "file"]) for row in page)
+        return {row["id"]: schema.to_file(row["file"]) for row in rows}
 
     def _update(self, rows: list[Json]) -> None:
         self._images.write("upsert", rows, partial_update=True)
@@ -235,8 +278,8 @@ class Milvus:
         folder = home() / "uploads" / self._facts()["uploads"]
         return {image_id: folder / name[:2] / name for image_id, name in names.items()}
 
-    def _drop_uploads(self, files: dict[str, File]) -> None:
-        for path in self._uploads(files).values():
+    def _drop_uploads(self, files: dict[str, File], but: dict[str, Path] | None = None) -> None:
+        for path in {*self._uploads(files).values()} - {*(but or {}).values()}:
             path.unlink(missing_ok=True)
 
 

@@ -8,10 +8,11 @@ from embed.decode import Upload
 from embed.errors import LookalikeError
 from index import records, vectors
 from index.backend import Binding, Entry
+from index.files import File
+from index.metadata import Patch
 from index.milvus import schema
 from index.milvus.backend import Milvus
 from index.milvus.client import AT_ONCE
-from index.records import File
 from index.store import Store
 
 
@@ -26,7 +27,7 @@ def copy_to_milvus(name: str, url: str, update: Callable[[int, int], None]) -> i
         if not target.count():
             target.set_centroids(centroids)
 
-        query = f"""SELECT row, id, metadata, cluster, score, path, size, modified, digest
+        query = f"""SELECT row, id, metadata, cluster, score, {records.FILE}
                     FROM images LEFT JOIN members{space.side} USING (row)"""
         cursor, theirs = store.db.execute(query), target.centroids()
         while chunk := cursor.fetchmany(AT_ONCE):
@@ -35,7 +36,8 @@ def copy_to_milvus(name: str, url: str, update: Callable[[int, int], None]) -> i
             for row, image_id, text, cluster, score, *file in chunk:
                 source = records.original(store, row)
                 upload = source.file if isinstance(source, Upload) else None
-                entries.append(Entry(image_id, File(*file), b"", json.loads(text), upload))
+                patch = Patch(json.loads(text), replace=True)
+                entries.append(Entry(image_id, File(*file), b"", patch, upload))
                 memberships.append(schema.in_cluster(cluster, score))
             if len(theirs):  # which an earlier copy may have brought
                 memberships = list(map(schema.membership, embeddings @ theirs.T))

@@ -1,4 +1,4 @@
-"""The two Milvus collections that make one of ours: `NAME` and `NAME__model`."""
+"""The Milvus collections that make one of ours: `NAME`, `NAME__model` and `NAME__pruned`."""
 
 import hashlib
 import json
@@ -6,14 +6,15 @@ from uuid import uuid4
 
 from embed.errors import UnreachableError
 from embed.outputs import Vectors
-from index.backend import Binding
+from index.backend import Binding, Record
+from index.files import File
 from index.metadata import Json
 from index.milvus.client import Client, DataType, MilvusClient
 from index.milvus.fields import MOST_TOKENS
-from index.records import File
 
-FORMAT = 1
+FORMAT = 2
 MODEL = "__model"
+PRUNED = "__pruned"
 BINDING = "binding"  # the key of that row; the others are k-means centroids
 
 _TEXT = {"datatype": DataType.VARCHAR, "max_length": 2**16 - 1}
@@ -42,8 +43,17 @@ def create(url: str, binding: Binding) -> None:
     _create(model, {"text": _TEXT, "embedding": embedding}, {"embedding": "FLAT"})
     if not exists(url):
         # Replicas may spell the URL differently, so its folder of uploads has a name of its own.
-        text = json.dumps({"format": FORMAT, "uploads": uuid4().hex, **binding._asdict()})
-        model.write("upsert", [{"key": BINDING, "text": text, "embedding": [0.0] * binding.dim}])
+        upgrade(url, {"uploads": uuid4().hex, **binding._asdict()})
+
+
+def upgrade(url: str, facts: Json) -> None:
+    """Add what format 1 lacks, and record the facts."""
+    vector = {"datatype": DataType.FLOAT_VECTOR, "dim": 2}  # every collection must have one
+    fields = dict.fromkeys(["id", "digest", "metadata"], _TEXT) | {"unused": vector}
+    _create(Client(url, PRUNED), fields, {"unused": "FLAT"})
+    text = json.dumps(facts | {"format": FORMAT})
+    row = {"key": BINDING, "text": text, "embedding": [0.0] * facts["dim"]}
+    Client(url, MODEL).write("upsert", [row])
 
 
 def key_of(image_id: str) -> str:
@@ -51,13 +61,20 @@ def key_of(image_id: str) -> str:
     return hashlib.sha256(image_id.encode(errors="surrogatepass")).hexdigest()[:32]
 
 
+def pruned_row(record: Record) -> Json:
+    image_id, digest = record.id, record.digest.hex()
+    row = {"key": key_of(digest + image_id), "id": image_id, "digest": digest}
+    return row | {"metadata": record.metadata, "unused": [0.0, 0.0]}
+
+
 def to_text(file: File) -> str:
-    return json.dumps([file.path and file.path.hex(), file.size, file.modified, file.digest.hex()])
+    return json.dumps([file.path.hex(), file.size, file.stamp, file.digest.hex(), file.decoder])
 
 
 def to_file(text: str) -> File:
-    path, size, modified, digest = json.loads(text)
-    return File(path and bytes.fromhex(path), size, modified, bytes.fromhex(digest))
+    path, size, stamp, digest, *rest = json.loads(text)
+    decoder = rest[0] if rest else 1  # format 1 names none
+    return File(bytes.fromhex(path or ""), size, stamp, bytes.fromhex(digest), decoder)
 
 
 def membership(scores: Vectors) -> Json:

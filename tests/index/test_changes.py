@@ -106,6 +106,37 @@ def test_an_upload_is_kept_whole_and_goes_with_its_id(anywhere, tmp_path):
         anywhere.original("../x")
 
 
+@pytest.mark.parametrize("image", [None, 2])
+def test_an_upsert_changes_only_the_fields_that_it_names(anywhere, image):
+    def after(*arguments, **options):
+        anywhere.upsert("a", image and noise(image), *arguments, **options)
+        return anywhere.search(id="a")["results"][0]["metadata"]
+
+    anywhere.upsert("a", noise(1), {"sku": "x", "price": 5, "box": {"w": 1, "h": 2}})
+    assert after({"price": 7, "box": {"w": 3}}) == {"sku": "x", "price": 7, "box": {"w": 3, "h": 2}}
+    assert after({"note": None}, unset=["sku", "box.w"]) == {
+        "price": 7,
+        "box": {"h": 2},
+        "note": None,
+    }
+    assert not anywhere.search(id="a", filter={"sku": "x"})["results"]
+    assert after({"n": 1}, replace=True) == {"n": 1}
+    assert after(replace=True) == {}
+
+
+def test_a_reader_that_the_logs_have_left_behind_catches_up(empty, compress_early, monkeypatch):
+    monkeypatch.setattr("index.store.LOG_LENGTH", 3)
+    for n in range(60):
+        empty.upsert(str(n), noise(n))
+    with Collection() as reader:
+        assert len(reader.search(id="0", k=99)["results"]) == 60
+        empty.delete(map(str, range(1, 11)))
+        found = {result["id"] for result in reader.search(id="0", k=99)["results"]}
+    assert found == {"0", *map(str, range(11, 60))}
+    for log in ("removals", "commits"):
+        assert empty._backend._writer.one(f"SELECT count(*) FROM {log}") <= 5
+
+
 def test_an_upsert_outlives_the_next_add(anywhere, tmp_path):
     folder = write_noise(tmp_path / "in/a.png", 1).parent
     anywhere.add(folder)

@@ -7,8 +7,10 @@ import pytest
 
 from embed.outputs import Outputs
 from index import records, snapshot, vectors
+from index.backend import Entry
 from index.collection import Collection
-from index.records import File
+from index.files import File
+from index.metadata import Patch
 from index.store import Store
 from tests.toy_model import DIM, write_toy_model
 
@@ -27,7 +29,10 @@ def folder(home, monkeypatch):
     with Collection.create() as collection, closing(Store("default")) as store:
         with store.transaction(write=True) as version:
             labels = ({"n": n, "kind": kind} for n, kind in enumerate(KINDS.tolist()))
-            rows = [records.put(store, str(m["n"]), File(None, 0, 0, b""), b"", m) for m in labels]
+            rows = [
+                records.put(store, Entry(str(m["n"]), File(b"", 0, 0), b"", Patch(m)))
+                for m in labels
+            ]
             vectors.put(store, version.live, rows, Outputs(POINTS))
         collection.warm_up()
     return home / "collections/default/index"

@@ -57,6 +57,24 @@ def test_a_collection_answers_takes_writes_and_rolls_back():
         assert_whole(reopened, model_seed=1)
 
 
+def test_the_next_add_embeds_just_what_is_decoded_differently_now(tmp_path):
+    with Collection("scans") as old, Collection.create("new", "before") as new:
+        counts = old.add(Path("scans"))
+        assert (counts["updated"], counts["unchanged"]) == (3, 3)  # two files, and the upload
+        assert old.add(Path("scans"))["unchanged"] == 5
+        new.add(Path("scans"))
+        new.upsert("upload", Path("scans/signed.tif"))
+        found, fresh = (each.search(noise(0))["results"] for each in (old, new))
+        assert {r["id"]: r["score"] for r in found} == pytest.approx(
+            {r["id"]: r["score"] for r in fresh}, abs=1e-5
+        )
+        assert {r["id"]: r["metadata"] for r in found if r["metadata"]} == {
+            "scans/signed.tif": {"kind": "signed"},
+            "upload": {"kind": "upload"},
+        }
+        assert old.original("upload").file.read() == Path("scans/signed.tif").read_bytes()
+
+
 def embeddings_by(model):
     return Embedder(load_model(model), "cpu").embed([noise(n) for n in range(5)]).embeddings
 
