@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from typing import Literal
 
-from embed.errors import LookalikeError
+from embed.errors import LookalikeError, SetupError
 
 Kind = Literal["run", "model", "collection"]
 
@@ -42,6 +42,6 @@ def unused_name(wish: str, *kinds: Kind) -> str:
 
 def check_format(what: Path | str, found: int, known: int) -> None:
     if found > known:
-        raise LookalikeError(
+        raise SetupError(
             f"{what} has format {found} and this release reads up to {known}: upgrade Lookalike"
         )

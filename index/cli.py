@@ -1,5 +1,8 @@
 """`python -m index`. Each command imports what it needs, so that help and mistakes are quick."""
 
+from embed import interrupts  # noqa: F401
+
+# isort: split
 import atexit
 import gc
 import json

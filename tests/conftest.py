@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 from hypothesis import settings
@@ -7,6 +8,9 @@ from train.sample import write_sample
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")
+
+# The commands would take Ctrl-C over when a test imports them.
+signal.signal(signal.SIGINT, lambda *arguments: signal.default_int_handler(*arguments))
 
 for name in [name for name in os.environ if name.startswith("LOOKALIKE_")]:
     del os.environ[name]

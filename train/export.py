@@ -1,5 +1,8 @@
 """`python -m train.export`: make a model from a run, a published checkpoint or a stock backbone."""
 
+import embed.interrupts  # noqa: F401
+
+# isort: split
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated

@@ -1,5 +1,8 @@
 """`python -m train.run IMAGES`: pretrain on a folder, and export the model."""
 
+import embed.interrupts  # noqa: F401
+
+# isort: split
 import inspect
 import time
 from dataclasses import fields

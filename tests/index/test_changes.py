@@ -4,6 +4,7 @@ import io
 import random
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -89,6 +90,28 @@ def test_searches_go_on_during_writes_and_rebuilds(empty, compress_early):
             done.set()
     assert [future.result() for future in searches] == [None, None]
     assert len(empty) == 101
+
+
+@pytest.mark.parametrize("step", ["records.original", "records.results", "neighbours._highest"])
+def test_a_search_does_not_wait_for_a_slow_read(empty, step, monkeypatch):
+    empty.upsert("a", noise(0))
+    module, name = step.split(".")
+    function = getattr(import_module(f"index.{module}"), name)
+    inside, searched = threading.Event(), threading.Event()
+
+    def slowly(*arguments):
+        if threading.current_thread() is not threading.main_thread():
+            inside.set()
+            assert searched.wait(10)
+        return function(*arguments)
+
+    monkeypatch.setattr(f"index.{step}", slowly)
+    with ThreadPoolExecutor(1) as pool:
+        slow = pool.submit(lambda: (empty.original("a"), empty.search(id="a", k=10_000)))
+        assert inside.wait(10)
+        assert empty.search(id="a")["results"][0]["id"] == "a"
+        searched.set()
+        slow.result()
 
 
 def test_an_upload_is_kept_whole_and_goes_with_its_id(anywhere, tmp_path):

@@ -4,15 +4,16 @@ import json
 import os
 import random
 import resource
+import sqlite3
 import subprocess
 import sys
 import time
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 
 import numpy as np
 import pytest
 
-from embed.errors import StorageError
+from embed.errors import DiskFullError, StorageError
 from index.collection import Collection
 from tests.commands import ROOT
 from tests.toy_model import noise, noise_embedding, write_toy_model
@@ -65,11 +66,20 @@ def files_limited_to(size):
         resource.setrlimit(resource.RLIMIT_FSIZE, before)
 
 
+def test_a_lock_that_is_never_released_is_not_taken_for_a_full_disk(empty, home, monkeypatch):
+    monkeypatch.setattr("index.store._LOCK_SECONDS", 0.01)
+    with closing(sqlite3.connect(home / "collections/default/collection.sqlite")) as other:
+        other.execute("BEGIN IMMEDIATE")
+        with Collection() as waiting, pytest.raises(StorageError, match="locked") as raised:
+            waiting.delete(["a"])
+    assert raised.type is StorageError
+
+
 def test_a_full_disk_is_named_and_harms_nothing(empty):
     empty.upsert("kept", noise(0))
     large = noise(1)
     large.file.write(bytes(2**25))
-    with files_limited_to(2**24), pytest.raises(StorageError, match="disk full"):
+    with files_limited_to(2**24), pytest.raises(DiskFullError, match="disk full"):
         empty.upsert("kept", large)
     empty.upsert("later", noise(2))
     with Collection() as reopened:

@@ -1,17 +1,20 @@
 """The service as it is deployed: built, fuzzed, overloaded and stopped."""
 
 import os
+import re
+import select
 import socket
+import sqlite3
 import subprocess
 import sys
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 import psutil
 import pytest
 
-from tests.commands import ROOT, serving, succeed
+from tests.commands import ROOT, serving, succeed, wait_for
 from tests.toy_model import write_toy_model
 
 BIN = Path(sys.executable).parent
@@ -29,6 +32,7 @@ def bento(photos, tmp_path_factory):
     succeed("bentoml", "build", BENTOML_HOME=str(store), BENTOML_DO_NOT_TRACK="True")
     with serving(home, "lookalike:latest", cwd=folder) as client:
         [client.built] = store.glob("bentos/lookalike/*/")
+        client.home = home
         yield client
 
 
@@ -61,27 +65,73 @@ def test_schemathesis_finds_the_document_true_and_no_500(bento, tmp_path):
     assert max(worker.memory_info().rss for worker in workers) < 2**29
 
 
-def begin_search(client, stack):
-    """Send all of a request but its last byte."""
+def send(client, stack, path="/search", body=b'{"id": "photos/1.png"}', held_back=0):
     connection = stack.enter_context(socket.create_connection(("127.0.0.1", client.base_url.port)))
-    connection.settimeout(30)
-    head = b"POST /search HTTP/1.1\r\nHost: localhost\r\nContent-Length: 22\r\n\r\n"
-    connection.sendall(head + b'{"id": "photos/1.png"')
+    connection.settimeout(40)
+    head = f"POST {path} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(body)}\r\n\r\n"
+    connection.sendall(head.encode() + body[: len(body) - held_back])
     return connection
 
 
-def test_overload_is_refused_and_sigterm_finishes_what_is_in_flight(bento, photos):
+def test_overload_is_refused_on_that_route_alone(bento):
+    with ExitStack() as stack:
+        database = bento.home / "collections/default/collection.sqlite"
+        writer = stack.enter_context(closing(sqlite3.connect(database)))
+        writer.execute("BEGIN IMMEDIATE")
+        waiting = [send(bento, stack, "/delete", b'{"ids": ["x"]}') for _ in range(257)]
+        [refused], _, _ = select.select(waiting, [], [], 30)
+        assert re.match(rb"HTTP/1.1 429.*retry-after: 1", refused.recv(999), re.S)
+        assert bento.get("/info").is_success
+        writer.rollback()
+        assert {each.recv(12) for each in waiting if each is not refused} == {b"HTTP/1.1 200"}
+
+
+def test_stalled_requests_block_neither_others_nor_sigterm(bento, photos):
     bento.post("/upsert", files={"image": photos[1].read_bytes()}, data={"id": "photos/1.png"})
     with ExitStack() as stack:
-        waiting = [begin_search(bento, stack) for _ in range(256)]
-        time.sleep(3)
-        refused = bento.post("/search", json={"id": "photos/1.png"})
-        assert (refused.status_code, refused.headers["retry-after"]) == (429, "1")
-        assert bento.get("/info").is_success
+        stalled, *slow = [send(bento, stack, held_back=1) for _ in range(300)]
+        assert send(bento, stack).recv(12) == b"HTTP/1.1 200"
 
+        [worker] = filter(is_listening, psutil.Process(bento.process.pid).children())
         bento.process.terminate()
-        time.sleep(1)
-        for connection in waiting:
+        wait_for(lambda: not is_listening(worker), bento.process)
+        for connection in slow:
             connection.sendall(b"}")
-        assert {connection.recv(12) for connection in waiting} == {b"HTTP/1.1 200"}
-    assert bento.process.wait(30) == 0
+        assert {connection.recv(12) for connection in slow} == {b"HTTP/1.1 200"}
+        assert stalled.recv(12) == b"HTTP/1.1 408"
+        assert bento.process.wait(10) == 0
+
+
+def test_faults_are_logged_and_a_killed_service_frees_its_port(home, photos):
+    model, image = write_toy_model(), {"images": photos[0].read_bytes()}
+    graph = model.file("fp32").read_bytes()
+    model.file("fp32").write_bytes(graph[:99])
+    with serving(home) as client:
+        assert client.post("/embed", files=image).status_code == 500
+        assert re.search(r"POST /embed has failed.*cannot load", client.log.read_text(), re.S)
+        assert 'requests_total{route="/embed",status="500"} 1' in client.get("/metrics").text
+        model.file("fp32").write_bytes(graph)
+        assert client.post("/embed", files=image).is_success
+
+        succeed("index", "add", photos[0].parent)
+        with closing(sqlite3.connect(home / "collections/default/collection.sqlite")) as db:
+            db.execute("DROP TABLE sizes0")
+        assert client.get("/clusters").status_code == 500
+
+        workers = psutil.Process(client.process.pid).children()
+        client.process.kill()
+        deadline = time.monotonic() + 20
+        while any(map(is_at_work, workers)):
+            assert time.monotonic() < deadline
+        socket.create_server(("127.0.0.1", client.base_url.port)).close()
+
+
+def is_listening(process):
+    return any(each.status == "LISTEN" for each in process.net_connections())
+
+
+def is_at_work(process):
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False

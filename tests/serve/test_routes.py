@@ -39,6 +39,17 @@ def test_an_id_is_only_a_key(client, upsert, image_id):
     assert (original.content, original.headers["content-type"]) == (content, "image/png")
 
 
+def test_an_upsert_merges_unsets_and_replaces(client, upsert):
+    upsert("a", noise(100).file.getvalue(), site="A", year=2020)
+    for change, expected in [
+        ({"metadata": {"n": 1}, "unset": ["year"]}, {"site": "A", "n": 1}),
+        ({"metadata": {"n": 2}, "replace": True}, {"n": 2}),
+    ]:
+        client.post("/upsert", json={"id": "a", **change}).raise_for_status()
+        [result] = client.post("/search", json={"id": "a", "k": 1}).json()["results"]
+        assert result["metadata"] == expected
+
+
 def test_the_workers_and_the_command_line_see_each_others_writes(client, upsert, photos):
     def nearest(_):  # a new connection, which either worker may take
         url, query = f"{client.base_url}/search", {"id": "photos/3.png", "k": 3, "min_score": 0.999}
@@ -94,7 +105,8 @@ def test_a_hundred_megapixels_give_an_upright_thumbnail_without_exif(client, ups
 def test_a_sheet_an_export_and_a_migration(client, upsert, photos):
     upsert("x.png", noise(100).file.getvalue())
     sheet = {"csv": "file;n\nx.png;1,5\n"}
-    assert client.post("/metadata", files=sheet).json() == {"matched": 1, "unmatched": []}
+    counts = client.post("/metadata", files=sheet, data={"key": "file"}).json()
+    assert counts == {"key": "file", "matched": 1, "unmatched": []}
     for move, seed in [({"model": "older"}, 1), ({"rollback": True}, 0)]:
         assert client.post("/migrate", json=move).json()["switched"]
         rows = parquet.read_table(io.BytesIO(client.get("/export").content)).to_pylist()

@@ -113,6 +113,10 @@ MALFORMED = {"content": b"junk", "headers": {"content-type": "multipart/form-dat
         ("GET /cluster?id=99", {}, 404, "cluster 99"),
         (f"GET /cluster?id={10**30}", {}, 400, "id: Input"),
         ("GET /clusters?limit=-1", {}, 400, "limit"),
+        *(
+            ("GET /info", {"headers": {name: "127.0.0.1"}}, 403, "proxy")
+            for name in ("Forwarded", "Via", "X-Real-IP", "X-Forwarded-Host", "X-Forwarded-For")
+        ),
         ("GET /info", {"headers": {"host": "example.test"}}, 403, "this machine"),
         ("GET /info", {"headers": {"origin": "http://example.test"}}, 403, "this machine"),
     ],
@@ -128,6 +132,12 @@ def test_a_huge_body_is_refused_before_it_is_sent(client):
     connection.request("POST", "/embed", headers={"content-length": str(2**40)})
     assert connection.getresponse().status == 413
     connection.close()
+
+
+def test_a_proxy_that_adds_no_header_is_refused_too(client):
+    with socket.create_connection(("127.0.0.1", client.base_url.port)) as nginx:
+        nginx.sendall(b"GET /info HTTP/1.0\r\nHost: 127.0.0.1:3000\r\nConnection: close\r\n\r\n")
+        assert nginx.recv(12) == b"HTTP/1.1 403"
 
 
 def test_it_listens_on_loopback_and_reports_to_nobody(client):

@@ -3,6 +3,8 @@
 import json
 import os
 import random
+import re
+import signal
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -11,7 +13,7 @@ import httpx
 import psutil
 import pytest
 
-from tests.commands import serving
+from tests.commands import serving, wait_for
 from tests.toy_model import noise, noise_embedding, write_toy_model
 
 SECONDS, CALLERS = float(os.environ.get("SOAK_SECONDS", 6)), 64
@@ -47,10 +49,37 @@ def call(url, caller, deadline):
     return done
 
 
-def test_no_wrong_answer_and_flat_memory(home):
+# Run by each of the service's processes. A leak of a few bytes a call would hide in its memory.
+COUNTER = """
+import gc, os, signal
+def count(*_):
+    gc.collect()
+    os.write(2, b"objects: %d\\n" % len(gc.get_objects()))
+signal.signal(signal.SIGUSR2, count)
+"""
+
+
+def objects_after(client, rounds):
+    def counts():
+        return re.findall(r"objects: (\d+)", client.log.read_text())
+
+    image, before = {"image": noise(0).file.getvalue()}, len(counts())
+    for _ in range(rounds):
+        client.post("/upsert", files=image, data={"id": "first"}).raise_for_status()
+        client.post("/search", json={"id": "first"}).raise_for_status()
+    max(psutil.Process(client.process.pid).children(), key=lambda p: p.num_threads()).send_signal(
+        signal.SIGUSR2
+    )
+    wait_for(lambda: len(counts()) > before, client.process)
+    return int(counts()[-1])
+
+
+def test_no_wrong_answer_and_flat_memory(home, tmp_path):
     write_toy_model(prototypes=False)
-    with serving(home) as client, ThreadPoolExecutor(CALLERS) as pool:
+    (tmp_path / "sitecustomize.py").write_text(COUNTER)
+    with serving(home, PYTHONPATH=str(tmp_path)) as client, ThreadPoolExecutor(CALLERS) as pool:
         client.post("/upsert", files={"image": noise(0).file.getvalue()}, data={"id": "first"})
+        objects = [objects_after(client, rounds) for rounds in (100, 800)]
         deadline, megabytes = time.monotonic() + SECONDS, []
         futures = [pool.submit(call, client.base_url, n, deadline) for n in range(CALLERS)]
         for _ in range(10):
@@ -58,6 +87,7 @@ def test_no_wrong_answer_and_flat_memory(home):
             workers = psutil.Process(client.process.pid).children()
             megabytes.append(sum(worker.memory_info().rss for worker in workers) >> 20)
         done = sum((future.result() for future in futures), Counter())
-    print(done, megabytes)
+    print(done, megabytes, objects)
+    assert objects[1] - objects[0] < 800 / 2
     assert len(done) == 4
     assert megabytes[-1] < megabytes[4] + 20 + 300 / SECONDS  # a short run is still warming up
