@@ -48,10 +48,10 @@ def serving(command: list[str], probe: str = "/readyz", **environment: str) -> I
             process.terminate()
 
 
-def post(path: str, **body: Any) -> bytes:
+def post(path: str, method: str = "POST", **body: Any) -> bytes:
     """A whole request, as it goes over the wire."""
-    request = httpx.Request("POST", f"http://localhost{path}", **body)
-    lines = [f"POST {path} HTTP/1.1", *map(": ".join, request.headers.items()), "", ""]
+    request = httpx.Request(method, f"http://localhost{path}", **body)
+    lines = [f"{method} {path} HTTP/1.1", *map(": ".join, request.headers.items()), "", ""]
     return "\r\n".join(lines).encode() + request.read()
 
 

@@ -1,18 +1,23 @@
 """The service, against eager PyTorch behind BentoML's batching, infinity and an empty method."""
 
+import io
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from shutil import rmtree
 
 import numpy as np
+from PIL import Image
 
 from bench.callers import bentoml, data_uri, load, post, serving
 from bench.commands import RESNET, SMALL_MODEL, stock
 from bench.crops import embed_crops, fill
 from bench.peers import peer_command
 from bench.rows import Row, faster, smaller
+from embed.console import say
+from embed.decode import Upload
 from embed.embedder import Embedder
 from embed.files import find_images
 from embed.home import folder_of, unused_name
@@ -55,14 +60,26 @@ def measure_search(images: Path) -> Iterator[Row]:
     with _collection(model) as name:
         fill(name, embed_crops(images, Embedder(model), _STORED))
         with Collection(name) as collection:
+            collection.upsert("large", _large_scan())
             collection.warm_up()  # which builds the index
         with serving(bentoml(), LOOKALIKE_COLLECTION=name) as port:
             ours = load(port, requests, _CALLERS, _SECONDS)
+            slow = [
+                post("/thumbnail?id=large", "GET"),
+                post("/search", json={"id": "0", "k": 10_000}),
+            ]
+            with ThreadPoolExecutor() as pool:
+                others = [pool.submit(load, port, [each], 4, _SECONDS) for each in slow]
+                beside = load(port, requests, 1, _SECONDS)
+            say(
+                f"thumbnails and searches for 10,000, a second: {[f.result().rate for f in others]}"
+            )
     with serving(bentoml("bench.bentoml_peer:Empty")) as port:
         peer = load(port, requests, _CALLERS, _SECONDS)
     yield faster("/search by id, calls/s, against an empty method", ours.rate, peer.rate, 0.7)
-    yield smaller("/search by id, ms at p50", ours.p50, peer.p50, 0)
-    yield smaller("/search by id, ms at p99", ours.p99, peer.p99, 0)
+    yield smaller("/search by id, ms at p50", ours.p50, peer.p50, 0.7)
+    yield smaller("/search by id, ms at p99", ours.p99, peer.p99, 0.7)
+    yield smaller("/search by id beside slow requests, ms at p99", beside.p99, 50, 1)
 
 
 @contextmanager
@@ -73,6 +90,13 @@ def _collection(model: Model) -> Iterator[str]:
         yield name
     finally:
         rmtree(folder_of("collection", name))
+
+
+def _large_scan() -> Upload:
+    """24 megapixels that do not compress: 72 MB to read, and no short cut to a thumbnail."""
+    pixels = np.random.default_rng(0).integers(256, size=(4000, 6000, 3), dtype=np.uint8)
+    Image.fromarray(pixels).save(file := io.BytesIO(), "PNG", compress_level=1)
+    return Upload("large", file)
 
 
 def _upload(path: Path) -> bytes:

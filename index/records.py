@@ -17,7 +17,7 @@ from index.store import Store
 MOST_ID_CHARACTERS = 4096
 FILE = "coalesce(images.path, x''), size, modified, digest, decoder"  # the columns of a `File`
 
-_MAX_BOUND_BYTES = 2**25
+_MAX_BOUND_BYTES = 2**22  # a larger value would be copied while all other threads wait
 
 
 def check_id(image_id: str) -> None:
@@ -125,9 +125,17 @@ def is_intact(store: Store, row: int) -> bool:
 
 
 def original(store: Store, row: int) -> Source:
-    query = "SELECT id, path, original FROM images LEFT JOIN uploads USING (row) WHERE row = ?"
-    image_id, path, content = store.db.execute(query, (row,)).fetchone()
-    return to_path(path) if path else Upload(image_id, io.BytesIO(content))
+    image_id, path, size = store.db.execute(
+        "SELECT id, path, size FROM images WHERE row = ?", [row]
+    ).fetchone()
+    if path:
+        return to_path(path)
+    if size <= _MAX_BOUND_BYTES:
+        content = store.one("SELECT original FROM uploads WHERE row = ?", row)
+    else:
+        with store.blob(row) as blob:
+            content = blob.read()
+    return Upload(image_id, io.BytesIO(content))
 
 
 def results(store: Store, rows: Sequence[int], scores: Sequence[float]) -> list[Json]:
@@ -155,12 +163,11 @@ def _insert(store: Store, image_id: str | bytes, file: File, sketch: bytes, meta
 
 def _keep_original(store: Store, row: int, original: IO[bytes], size: int) -> None:
     original.seek(0)
-    # `blobopen` leaks a reference with each call, so it is only for what is too large to copy.
     if size <= _MAX_BOUND_BYTES:
         store.db.execute("INSERT INTO uploads VALUES (?, ?)", (row, original.read()))
         return
     store.db.execute("INSERT INTO uploads VALUES (?, zeroblob(?))", (row, size))
-    with store.db.blobopen("uploads", "original", row) as blob:
+    with store.blob(row, write=True) as blob:
         shutil.copyfileobj(original, blob)
 
 

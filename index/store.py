@@ -18,7 +18,7 @@ BACKUP_ID = int.from_bytes(b"Look")  # the application id that marks a file as a
 LOG_LENGTH = 100_000  # of the commits and the removals, by which readers catch up
 
 _LOCK_SECONDS = 120
-_MAX_IDLE_READERS = 4
+_MAX_IDLE, _MAX_BLOBS = 4, 100
 
 
 class Space(NamedTuple):
@@ -73,7 +73,7 @@ class Store:
                 f"make it with `python -m index add IMAGES{option}`"
             )
         self.name, self.folder = name, folder_of("collection", name)
-        self._lock = threading.Lock()
+        self._lock, self.blobs_opened = threading.Lock(), 0
         with plain_errors(self.folder):
             _refuse_foreign_wal(self.folder / DATABASE)
             self.db = sqlite3.connect(
@@ -126,6 +126,11 @@ class Store:
         found = self.db.execute("SELECT * FROM spaces WHERE side = ?", (side,)).fetchone()
         return Space(*found) if found else None
 
+    def blob(self, row: int, write: bool = False) -> sqlite3.Blob:
+        """An upload's original. Python keeps a reference for each until the connection closes."""
+        self.blobs_opened += 1
+        return self.db.blobopen("uploads", "original", row, readonly=not write)
+
     def note_relabelling(self) -> None:
         self.db.execute("UPDATE collection SET relabellings = relabellings + 1")
 
@@ -155,7 +160,7 @@ class Readers:
         try:
             yield store
         finally:
-            if len(self._idle) < _MAX_IDLE_READERS:
+            if len(self._idle) < _MAX_IDLE and store.blobs_opened < _MAX_BLOBS:
                 self._idle.append(store)
             else:
                 store.close()

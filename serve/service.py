@@ -1,5 +1,6 @@
 """The BentoML service. Five routes are its methods, for BentoML's clients; the rest are mounted."""
 
+import sys
 from typing import Any
 
 import bentoml
@@ -43,6 +44,7 @@ class Lookalike:
     def __init__(self) -> None:
         if bentoml.server_context.worker_index:  # else it is part of someone's own program
             shutdown.end_with_the_service()
+            sys.setswitchinterval(0.0005)  # a search gets its many short turns sooner
         try:
             state.warm_up()
             say(f"serving {state.embedder()}")
