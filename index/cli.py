@@ -220,9 +220,10 @@ def duplicates(
     collection: Name = "default",
     as_json: AsJson = False,
 ) -> None:
-    """List groups of resized or recompressed copies, the largest first."""
-    with _open(collection) as opened:
-        _show(opened.duplicates(against, limit, offset), as_json, tables.groups)
+    """List groups of copies, the largest first, and in each the best copy first."""
+    with _open(collection) as opened, progress("comparing") as update:
+        found = opened.duplicates(against, limit, offset, update)
+    _show(found, as_json, tables.groups)
 
 
 @app.command()

@@ -240,10 +240,17 @@ class Collection:
         check_range("a cluster's id", id, least=0, most=2**31)
         return self._backend.cluster(id, limit, offset)
 
-    def duplicates(self, against: str | None = None, limit: int = 100, offset: int = 0) -> Json:
+    def duplicates(
+        self,
+        against: str | None = None,
+        limit: int = 100,
+        offset: int = 0,
+        update: Update = _quietly,
+    ) -> Json:
         """Groups of copies or, `against` another collection, those that span the two."""
-        shown, groups = page(limit, offset), self._local("duplicates").reviews.duplicates(against)
-        return {"total": len(groups), "groups": groups[shown]}
+        shown = page(limit, offset)
+        groups, skipped, _ = self._local("duplicates").reviews.duplicates(against, update)
+        return {"total": len(groups), "groups": groups[shown], "skipped": skipped}
 
     def outliers(self, limit: int = 100, offset: int = 0) -> Json:
         shown, found = page(limit, offset), self._local("outliers").reviews.outliers()

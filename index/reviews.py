@@ -3,13 +3,15 @@
 import threading
 from collections.abc import Callable
 from contextlib import ExitStack, closing
-
-import numpy as np
+from typing import TYPE_CHECKING
 
 from embed.errors import LookalikeError
 from index import records
 from index.metadata import Json
 from index.store import Store, Version
+
+if TYPE_CHECKING:
+    from index.duplicates.search import Duplicates
 
 
 class Reviews:
@@ -17,45 +19,32 @@ class Reviews:
 
     def __init__(self, name: str) -> None:
         self._name = name
-        self._lock = threading.Lock()
-        self._last: dict[object, tuple[object, list[Json]]] = {}
+        self._duplicates_lock, self._outliers_lock = threading.Lock(), threading.Lock()
+        self._duplicates: tuple[object, Duplicates] | None = None
+        self._outliers: tuple[Version, list[Json]] | None = None
 
-    def duplicates(self, against: str | None) -> list[Json]:
+    def duplicates(self, against: str | None, update: Callable[[int, int], None]) -> "Duplicates":
+        from index.duplicates.search import find_duplicates
+
         if against == self._name:
             raise LookalikeError("against must name another collection")
-        return self._remembered(_duplicates, [self._name, *filter(None, [against])])
+        with self._duplicates_lock, ExitStack() as stack:
+            names = self._name, *filter(None, [against])
+            stores = [stack.enter_context(closing(Store(name))) for name in names]
+            key, last = (names, [store.version() for store in stores]), self._duplicates
+            if not (last and last[0] == key and last[1].is_current()):
+                self._duplicates = last = key, find_duplicates(stores, update)
+            return last[1]
 
     def outliers(self) -> list[Json]:
-        return self._remembered(_outliers, [self._name])
+        from index.outliers import find_outliers
 
-    def _remembered(
-        self, review: Callable[[list[Store], Version], list[Json]], names: list[str]
-    ) -> list[Json]:
-        with self._lock, ExitStack() as stack:
-            stores = [stack.enter_context(closing(Store(name))) for name in names]
-            versions = [stack.enter_context(store.transaction()) for store in stores]
-            key = names, versions
-            if review not in self._last or self._last[review][0] != key:
-                self._last[review] = key, review(stores, versions[0])
-            return self._last[review][1]
-
-
-def _duplicates(stores: list[Store], version: Version) -> list[Json]:
-    from index.duplicates import find_groups, read_sketches
-
-    all_ids, sketches = zip(*map(read_sketches, stores), strict=True)
-    ids, ours = [image_id for each in all_ids for image_id in each], len(all_ids[0])
-    groups = [
-        {"ids": [ids[i] for i in group if i < ours], "others": [ids[i] for i in group if i >= ours]}
-        for group in find_groups(np.concatenate(sketches))
-    ]
-    if len(stores) == 1:
-        return [{"ids": group["ids"]} for group in groups]
-    return [group for group in groups if all(group.values())]
-
-
-def _outliers(stores: list[Store], version: Version) -> list[Json]:
-    from index.outliers import find_outliers
-
-    rows, scores = find_outliers(stores[0], version.live, version.images)
-    return records.results(stores[0], rows.tolist(), scores.tolist())
+        with (
+            self._outliers_lock,
+            closing(Store(self._name)) as store,
+            store.transaction() as version,
+        ):
+            if not (self._outliers and self._outliers[0] == version):
+                rows, scores = find_outliers(store, version.live, version.images)
+                self._outliers = version, records.results(store, rows.tolist(), scores.tolist())
+            return self._outliers[1]

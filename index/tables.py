@@ -51,9 +51,17 @@ def clusters(found: Json) -> Table:
 
 
 def groups(found: Json) -> Table:
+    def named(image: Json) -> str:
+        return f"{image['id']}{' (other)' if image.get('other') else ''}"
+
     for group in found["groups"]:
-        yield ["  =  ".join("  ".join(ids) for ids in group.values())]
-    yield [f"{len(found['groups']):,} of {found['total']:,} groups"]
+        for member in group["members"]:
+            sizes = "{width} × {height}".format(**member), f"{member['bytes']:,} bytes"
+            yield named(member), *sizes, ", ".join(member["differs"]) or "best"
+        yield "", "", "", ""
+    for image in found["skipped"]:
+        yield named(image), "", "", f"skipped: {image['reason']}"
+    yield f"{len(found['groups']):,} of {found['total']:,} groups", "", "", ""
 
 
 def scores(found: Json) -> Table:

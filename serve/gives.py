@@ -77,14 +77,31 @@ class Members(Gives):
     members: list[Member]
 
 
+class Copy(Gives):
+    id: str
+    differs: list[Literal["identical", "recompressed", "resized", "mirrored", "turned", "cropped"]]
+    width: int
+    height: int
+    bytes: int
+    other: bool = False
+
+
 class Group(Gives):
     ids: list[str]
     others: list[str] = []
+    members: list[Copy]
+
+
+class Skipped(Gives):
+    id: str
+    reason: str
+    other: bool = False
 
 
 class Groups(Gives):
     total: int
     groups: list[Group]
+    skipped: list[Skipped]
 
 
 class Outliers(Gives):

@@ -109,7 +109,7 @@ def cluster(request: takes.Cluster) -> Json:
 
 @route("GET /duplicates", gives.Groups, threads=1)
 def duplicates(request: takes.Duplicates) -> Json:
-    """Groups of resized or recompressed copies, the largest first."""
+    """Groups of copies, the largest first, and in each the best copy first."""
     return state.collection().duplicates(**dict(request))
 
 

@@ -99,7 +99,10 @@ def test_changing_and_reviewing_a_collection(tmp_path, monkeypatch, capsys):
     assert [line.split()[1] for line in found.splitlines()] == ["123", "in/2.png"]
     vector = json.dumps(expected_embedding(paths[3]).tolist())
     assert run("search", "--vector", vector, "--min-score", 0.99).split() == ["1.0000", "in/3.png"]
-    assert run("duplicates").startswith("in/1.png  123\n")
+    size = f"8 × 8  {paths[1].stat().st_size} bytes"
+    assert run("duplicates").startswith(
+        f"in/1.png       {size}  best\n123            {size}  identical"
+    )
     assert len(run("outliers", "--limit", 2).splitlines()) == 2
     assert run("remove", "123", "unknown") == "1 of 2 removed\n"
     paths[0].unlink()

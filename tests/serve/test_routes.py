@@ -58,7 +58,11 @@ def test_the_workers_and_the_command_line_see_each_others_writes(client, upsert,
     home = {"LOOKALIKE_HOME": str(client.home)}
     upsert("twin", photos[3].read_bytes())
     assert "twin" in succeed("index", "search", photos[3], **home)
-    assert client.get("/duplicates").json()["groups"] == [{"ids": ["photos/3.png", "twin"]}]
+    [group] = client.get("/duplicates").json()["groups"]
+    assert (group["ids"], group["members"][1]["differs"]) == (
+        ["photos/3.png", "twin"],
+        ["identical"],
+    )
     with ThreadPoolExecutor(4) as pool:
         assert [*pool.map(nearest, range(8))] == [{"photos/3.png", "twin"}] * 8
         succeed("index", "remove", "twin", **home)

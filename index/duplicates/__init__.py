@@ -1,0 +1,1 @@
+"""Groups of images that are copies of one picture. `search.py` has the steps."""
