@@ -1,37 +1,41 @@
 """The one way from an image file to a model's pixels: training, indexing and queries share it."""
 
-import io
+import re
 import threading
-import warnings
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+import traceback
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
-from functools import lru_cache
-from itertools import chain
+from itertools import chain, product
 from pathlib import Path
-from typing import IO, Any, NamedTuple, TypeVar
+from typing import IO, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import ExifTags, Image, ImageCms, UnidentifiedImageError
+from PIL import Image, UnidentifiedImageError
 
 from embed.console import say
-from embed.errors import BrokenImageError, first_line
+from embed.errors import BrokenImageError, LookalikeError, first_line
 from embed.files import Report
-from embed.images.deep import MAX_PIXELS, DeepImage, check_size, read_deep
+from embed.images.colour import in_mode, to_srgb
 from embed.images.formats import HEADER_BYTES, format_of
 from embed.images.levels import RULE, Levels, own_levels, shared_levels
+from embed.images.photos import read_photo, resizable_mode
+from embed.images.picture import MAX_PIXELS, Picture, read_at, reserve_memory
+from embed.images.raster import Bands, Box, Crop, Raster, as_colours
 from embed.parallel import CORES, in_lists, map_ahead
 from embed.stages import stage
 
 Pixels = NDArray[np.uint8]
+Result = TypeVar("Result")
 
-# Pillow's own guard would refuse large photos and scans; `check_size` enforces our limit.
-Image.MAX_IMAGE_PIXELS = MAX_PIXELS
-warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+_SURVEY_SIZE = 256
+_TILE = 768  # pixels a side that are converted at a time
+_REDUCING_GAP = 3  # whole blocks of pixels are averaged, down to this many times the final size
 
 # More pictures at once than there are cores would only take more memory.
 _turns = threading.BoundedSemaphore(CORES)
+_noted: dict[str, object] = {}
 
 _UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -62,6 +66,13 @@ class Preprocessing:
     size: int
     levels: Levels | None = None
     depth_rule: str = RULE
+    bands: Bands | None = None  # shown as red, green and blue; by default the first three
+
+
+def parse_bands(text: str) -> Bands:
+    if not re.fullmatch(r"0*[1-9][0-9]{0,4}(,0*[1-9][0-9]{0,4}){0,2}", re.sub(r" *, *", ",", text)):
+        raise LookalikeError(f"bands are one to three numbers from 1 up, as in 8,4,3, not {text!r}")
+    return tuple(map(int, text.split(",")))
 
 
 class Decoded(NamedTuple):
@@ -76,25 +87,21 @@ class Decoded(NamedTuple):
 
 def decode(source: Source, preprocessing: Preprocessing) -> Decoded:
     """The whole picture as a person would see it, resized to a square."""
-    square = preprocessing.size, preprocessing.size
-    with _turns, stage("decode"), _opened(source) as image:
-        if isinstance(image, DeepImage):
-            image = image.to_pillow(preprocessing.levels)
-        width, height = image.size
-        image.draft(None, square)
-        image.load()  # which turns a TIFF upright, and clears its orientation
-        if image.format == "TIFF":
-            width, height = image.size
-        turn = _UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
-        profile = image.info.get("icc_profile")
-        # Shrinking first makes every later step cheap.
-        small = _resizable(image).resize(square, Image.Resampling.BICUBIC, reducing_gap=3)
-        small = _srgb_on_white(small, profile)
-    if turn is not None:
-        small = small.transpose(turn)
-        if turn.name in ("TRANSPOSE", "TRANSVERSE", "ROTATE_90", "ROTATE_270"):
-            width, height = height, width
-    return Decoded(np.asarray(small), width, height)
+
+    def show(picture: Picture) -> Decoded:
+        with _turns, stage("decode"):
+            # Shrinking first makes every later step cheap.
+            small = _load_small(picture, preprocessing, _name(source))
+            colours = (None, None) if preprocessing.bands else (picture.profile, picture.cicp)
+            small = to_srgb(small, *colours)
+        width, height = picture.size
+        if (turn := _UPRIGHT.get(picture.orientation)) is not None:
+            small = small.transpose(turn)
+            if picture.orientation > 4:
+                width, height = height, width
+        return Decoded(np.asarray(small), width, height)
+
+    return _with_picture(source, preprocessing.size, preprocessing.bands, show)
 
 
 def decode_all(
@@ -122,15 +129,18 @@ class Survey(NamedTuple):
     levels: Levels | None
 
 
-def survey(paths: Sequence[Path], most: int = 256) -> Survey:
+def survey(paths: Sequence[Path], most: int = 256, bands: Bands | None = None) -> Survey:
     """What a folder's images are like, from an even sample of them."""
+
+    def measure(picture: Picture) -> tuple[int, Levels | None]:
+        levels = None
+        if picture.deep and isinstance(raster := picture.load(), Raster) and not raster.levels:
+            levels = own_levels(values) if (values := raster.values(bands)).size else None
+        return max(picture.size), levels
 
     def inspect(path: Path) -> tuple[int, Levels | None] | None:
         try:
-            with _opened(path) as image:
-                if isinstance(image, DeepImage):
-                    return max(image.colour.shape[:2]), own_levels(image.colour)
-                return max(image.size), None
+            return _with_picture(path, _SURVEY_SIZE, bands, measure)
         except BrokenImageError:
             return None  # it is reported when its turn comes to be decoded
 
@@ -140,13 +150,29 @@ def survey(paths: Sequence[Path], most: int = 256) -> Survey:
     return Survey(int(side), shared_levels([levels for _, levels in findings if levels]))
 
 
-@contextmanager
-def _opened(source: Source) -> Iterator[Image.Image | DeepImage]:
-    """Open an image by its content. Any failure, in the caller's block too, names the file."""
-    name = str(source) if isinstance(source, Path) else source.name
+def _with_picture(
+    source: Source, size: int, bands: Bands | None, use: Callable[[Picture], Result]
+) -> Result:
+    """Open an image by its content, within the limits. Any failure names the file."""
+    name = _name(source)
     try:
-        with source.open("rb") if isinstance(source, Path) else nullcontext(source.file) as file:
-            yield _open(file)
+        with ExitStack() as stack:
+            file = (
+                stack.enter_context(source.open("rb")) if isinstance(source, Path) else source.file
+            )
+            picture = _read_header(file, size, bands)
+            if picture.excess:
+                raise ValueError(picture.excess)
+            if bands and max(bands) > picture.bands:
+                raise ValueError(f"the model needs band {max(bands)}, and it has {picture.bands}")
+            stack.enter_context(reserve_memory(picture.peak_bytes))
+            try:
+                return use(picture)
+            except Exception as error:
+                traceback.clear_frames(error.__traceback__)
+                raise
+            finally:
+                del picture  # the samples must be gone, from tracebacks too, before others come
     except UnidentifiedImageError as error:
         raise BrokenImageError(name, "its header is damaged") from error
     except Image.DecompressionBombError as error:
@@ -156,65 +182,73 @@ def _opened(source: Source) -> Iterator[Image.Image | DeepImage]:
         raise BrokenImageError(name, reason) from error
 
 
-def _open(file: IO[bytes]) -> Image.Image | DeepImage:
-    file.seek(0)
-    header = file.read(HEADER_BYTES)
-    image_format = format_of(header)
-    if image_format is None:
-        known = "JPEG, PNG, WebP, GIF, TIFF, BMP, PPM, AVIF or HEIC"
-        raise ValueError(f"it is not a {known} image" if header else "the file is empty")
-    file.seek(0)
-    if deep := read_deep(file, image_format):
-        return deep
-    if image_format == "HEIF":
-        import pillow_heif
-
-        pillow_heif.register_heif_opener()
-    image = Image.open(file, formats=[image_format])
-    check_size(*image.size)
-    if image.mode.startswith(("I", "F")):
-        return DeepImage(np.atleast_3d(np.asarray(image)))
-    return image
+def _name(source: Source) -> str:
+    return str(source) if isinstance(source, Path) else source.name
 
 
-def _resizable(image: Image.Image) -> Image.Image:
-    """Palettes, single bits and colour keys cannot be averaged."""
-    if image.mode in ("L", "LA", "1"):
-        mode = "LA" if image.has_transparency_data else "L"
-    elif image.mode == "CMYK":
-        mode = "CMYK"
-    else:
-        mode = "RGBA" if image.has_transparency_data else "RGB"
-    return _in_mode(image, mode)
+def _read_header(file: IO[bytes], size: int, bands: Bands | None) -> Picture:
+    # The rarer formats' libraries are slow to import.
+    match format_of(header := read_at(file, 0, HEADER_BYTES)):
+        case None:
+            known = "JPEG, PNG, WebP, GIF, TIFF, BMP, PPM, AVIF, HEIC, JPEG XL, JPEG 2000 or DICOM"
+            raise ValueError(f"it is not a {known} image" if header else "the file is empty")
+        case "TIFF":
+            from embed.images.tiff import read_tiff
+
+            return read_tiff(file, size, bands)
+        case "JXL" | "JP2" as image_format:
+            from embed.images.jxl_jp2 import read_jp2, read_jxl
+
+            return read_jxl(file) if image_format == "JXL" else read_jp2(file, size)
+        case "DICOM":
+            from embed.images.dicom import read_dicom
+
+            return read_dicom(file)
+        case image_format:
+            return read_photo(file, image_format, size)
 
 
-def _srgb_on_white(image: Image.Image, profile: bytes | None) -> Image.Image:
-    mode = image.mode.removesuffix("A")
-    transform = _transform_to_srgb(profile, mode) if profile else None
-    rgb = transform.apply(_in_mode(image, mode)) if transform else _in_mode(image, "RGB")
-    if image.mode == mode:
-        return rgb
-    return Image.composite(rgb, Image.new("RGB", rgb.size, "white"), image.getchannel("A"))
+def _load_small(picture: Picture, preprocessing: Preprocessing, name: str) -> Image.Image:
+    image, bands = picture.load(), preprocessing.bands
+    if picture.left_out:
+        _note(picture.left_out, f"{name} has several {picture.left_out}: only the first is used")
+    if isinstance(image, Raster):
+        if not bands and (count := len(image.data_bands)) > 3:
+            _note("bands", f"{name} has {count} bands: without --bands, the first three are used")
+        return _shrink(*image.render(bands, preprocessing.levels), preprocessing.size)
+    whole, mode = (0, 0, *image.size), resizable_mode(image)
+
+    def crop(box: Box) -> Image.Image:
+        tile = in_mode(image if box == whole else image.crop(box), mode)
+        if bands:
+            planes = [tile.getchannel(index) for index in as_colours(bands)]
+            return Image.merge("RGB" if len(planes) == 3 else "L", planes)
+        return tile
+
+    if image.mode == mode and "A" not in mode and not bands:  # there is nothing to convert
+        square = preprocessing.size, preprocessing.size
+        return image.resize(square, Image.Resampling.BICUBIC, reducing_gap=_REDUCING_GAP)
+    return _shrink(whole, crop, preprocessing.size)
 
 
-def _in_mode(image: Image.Image, mode: str) -> Image.Image:
-    return image if image.mode == mode else image.convert(mode)
+def _shrink(whole: Box, crop: Crop, size: int) -> Image.Image:
+    """What Pillow's `resize` gives, without ever holding the whole picture converted."""
+    width, height = whole[2:]
+    across, down = (max(1, side // (size * _REDUCING_GAP)) for side in (width, height))
+    step_x, step_y = (factor * max(1, _TILE // factor) for factor in (across, down))
+    for top, left in product(range(0, height, step_y), range(0, width, step_x)):
+        tile = crop((left, top, min(left + step_x, width), min(top + step_y, height)))
+        mode = tile.mode
+        if (width, height) != (size, size):
+            tile = in_mode(tile, mode.replace("A", "a"))  # premultiplied
+        if top == left == 0:
+            reduced = Image.new(tile.mode, (-(-width // across), -(-height // down)))
+        reduced.paste(tile.reduce((across, down)), (left // across, top // down))
+    box = 0, 0, width / across, height / down
+    return in_mode(reduced.resize((size, size), Image.Resampling.BICUBIC, box), mode)
 
 
-@lru_cache(maxsize=16)
-def _transform_to_srgb(profile: bytes, mode: str) -> Any:
-    """None if there is nothing to do."""
-    try:
-        transform = ImageCms.buildTransform(
-            io.BytesIO(profile), ImageCms.createProfile("sRGB"), mode, "RGB"
-        )
-    except ImageCms.PyCMSError:
-        return None  # as browsers do, ignore a profile that is damaged or for other colours
-    return None if mode == "RGB" and _changes_nothing(transform) else transform
-
-
-def _changes_nothing(transform: Any) -> bool:
-    """Most profiles are sRGB by another name, and applying one takes as long as decoding."""
-    colours = np.mgrid[:256:15, :256:15, :256:15].reshape(3, 1, -1).T.astype(np.uint8)
-    changed = np.asarray(transform.apply(Image.fromarray(colours)), int)
-    return bool(np.abs(changed - colours).max() <= 1)
+def _note(kind: str, text: str) -> None:
+    """Once for each kind in a process, whichever thread comes first."""
+    if _noted.setdefault(kind, token := object()) is token:
+        say(f"{text} (other such files are not named)")

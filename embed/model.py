@@ -1,20 +1,26 @@
 """A model on disk: ONNX files and a manifest, never changed once written."""
 
 import json
+import os
 from dataclasses import asdict, dataclass
+from datetime import datetime
+from functools import cache
 from pathlib import Path
 from typing import Any, Literal
 
+from embed.console import say
 from embed.decode import Preprocessing
 from embed.errors import LookalikeError, NotReadyError
 from embed.home import check_format, folder_of, home, names_of
 from embed.images.levels import Levels
 
-FORMAT = 1
+FORMAT = 2  # which only a model with bands needs
 MANIFEST = "manifest.json"
 
 Precision = Literal["fp32", "fp16", "int8"]
 Checks = dict[Precision, dict[str, Any]]
+
+_say_once = cache(say)
 
 
 @dataclass(frozen=True)
@@ -35,6 +41,9 @@ class Model:
     def write_manifest(self, folder: Path) -> None:
         fields = {"format": FORMAT, **asdict(self)}
         del fields["name"]  # the folder's, so that a model can be copied under another
+        if not self.preprocessing.bands:
+            fields["format"] = 1
+            del fields["preprocessing"]["bands"]
         (folder / MANIFEST).write_text(json.dumps(fields, indent=2) + "\n")
 
 
@@ -53,15 +62,24 @@ def load_model(name: str | None = None) -> Model:
     try:
         fields = json.loads(manifest.read_bytes())
         check_format(manifest, fields.pop("format"), FORMAT)
-        preprocessing = fields.pop("preprocessing")
-        levels = preprocessing.pop("levels")
-        preprocessing = Preprocessing(**preprocessing, levels=levels and Levels(*levels))
+        stored = fields.pop("preprocessing")
+        levels, bands = stored.pop("levels"), stored.pop("bands", None)
+        preprocessing = Preprocessing(
+            **stored, levels=levels and Levels(*levels), bands=bands and tuple(bands)
+        )
+        datetime.fromisoformat(fields["created"])  # models are sorted by it
         return Model(name=name, preprocessing=preprocessing, **fields)
-    except (ValueError, KeyError, TypeError) as error:
-        raise LookalikeError(f"{manifest} is damaged: {error!r}") from error
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise LookalikeError(f"{manifest} is damaged: {error!r:.200}") from error
 
 
 def all_models() -> list[Model]:
-    """Newest first."""
-    names = (name for name in names_of("model") if (folder_of("model", name) / MANIFEST).exists())
-    return sorted(map(load_model, names), key=lambda model: model.created, reverse=True)
+    """Newest first. A folder without `fp32.onnx` is none of ours, and gets no note."""
+    models = []
+    for name in names_of("model"):
+        try:
+            models.append(load_model(name))
+        except (LookalikeError, OSError) as error:
+            if os.access(folder_of("model", name) / "fp32.onnx", os.F_OK):
+                _say_once(f"skipping the model {name!r}: {error}")
+    return sorted(models, key=lambda model: model.created, reverse=True)

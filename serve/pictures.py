@@ -1,6 +1,7 @@
 """A stored image, as it came or as a thumbnail."""
 
 import io
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -8,9 +9,9 @@ from PIL import Image
 from starlette.background import BackgroundTask
 from starlette.responses import Response, StreamingResponse
 
-from embed.decode import Preprocessing, decode
+from embed.decode import decode
 from embed.errors import BrokenImageError, NotFoundError
-from embed.images.formats import HEADER_BYTES, format_of
+from embed.images.formats import HEADER_BYTES, format_of, media_type
 from index.collection import Collection
 
 _NOT_STORED = {"Cache-Control": "private, no-cache"}  # an id's image can change
@@ -27,15 +28,15 @@ def original(collection: Collection, image_id: str) -> Response:
         file.close()
         raise _gone(image_id)
     file.seek(0)
-    chunks, media_type = iter(partial(file.read, 2**20), b""), f"image/{image_format.lower()}"
-    return StreamingResponse(chunks, 200, _NOT_STORED, media_type, BackgroundTask(file.close))
+    chunks, kind = iter(partial(file.read, 2**20), b""), media_type(image_format)
+    return StreamingResponse(chunks, 200, _NOT_STORED, kind, BackgroundTask(file.close))
 
 
 def thumbnail(collection: Collection, image_id: str, size: int) -> Response:
     """Made from the pixels alone, so no EXIF or profile comes along."""
-    levels = collection.embedder.model.preprocessing.levels
+    preprocessing = replace(collection.embedder.model.preprocessing, size=size)
     try:
-        image = decode(collection.original(image_id), Preprocessing(size, levels))
+        image = decode(collection.original(image_id), preprocessing)
     except BrokenImageError:
         raise _gone(image_id) from None
     aspect = image.aspect

@@ -1,47 +1,17 @@
-import io
 import struct
 import zlib
 
 import imagecodecs
 import numpy as np
-import pillow_heif
 import pytest
 import tifffile
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageCms
 
-from embed.decode import Preprocessing, Upload, decode, decode_all, survey
-from embed.errors import BrokenImageError
-
-SIZE = 32
-Y, X = np.mgrid[:96, :128]
-PICTURE = np.stack([X * 2, Y * 2.6, 255 * ((X < 50) & (Y < 30))], axis=-1).astype(np.uint8)
-
-
-def encoded(image, image_format, **options):
-    if isinstance(image, np.ndarray):
-        image = Image.fromarray(image)
-    file = io.BytesIO()
-    if image_format == "HEIF":
-        pillow_heif.register_heif_opener()
-    image.save(file, image_format, **options)
-    return file.getvalue()
-
-
-def tiff(samples, **options):
-    file = io.BytesIO()
-    tifffile.imwrite(file, samples, **options)
-    return file.getvalue()
-
-
-def read(data, levels=None):
-    return decode(Upload("sample", io.BytesIO(data)), Preprocessing(SIZE, levels))
-
-
-def error_from(data, expected=PICTURE, levels=None):
-    reference = Image.fromarray(expected).convert("RGB").resize((SIZE, SIZE))
-    return np.abs(read(data, levels).pixels.astype(int) - np.asarray(reference)).mean()
+from embed.decode import Preprocessing, decode, decode_all, parse_bands, survey
+from embed.errors import BrokenImageError, LookalikeError
+from tests.pictures import DEEP, GREY, PICTURE, SIZE, X, Y, encoded, error_from, read, tiff
 
 
 @pytest.mark.parametrize(
@@ -202,3 +172,91 @@ def test_the_rest_go_on_after_a_broken_image(tmp_path):
     decoded = [path for path, _ in decode_all(paths, Preprocessing(8), broken.append)]
     assert decoded == paths[:7] + paths[8:]
     assert ["7.png" in str(error) for error in broken] == [True]
+
+
+@pytest.mark.parametrize("mode", ["RGBA", "LA", "P", "1"])
+@pytest.mark.parametrize("size", [(1601, 907), (37, 2500), (SIZE, SIZE), (5, 3)])
+def test_shrinking_by_tiles_gives_exactly_what_pillow_gives_at_once(mode, size):
+    noise = np.random.default_rng(0).integers(0, 200, (*size[::-1], 4), np.uint8)
+    image = Image.fromarray(noise)
+    image = image.convert(mode) if "A" in mode else image.convert("RGB").convert(mode)
+    whole = image.convert({"P": "RGB", "1": "L"}.get(mode, mode))
+    small = whole.resize((SIZE, SIZE), reducing_gap=3).convert("RGBA")
+    expected = Image.composite(small, Image.new("RGBA", small.size, "white"), small).convert("RGB")
+    found = read(encoded(image, "PNG", compress_level=0))
+    assert np.array_equal(found.pixels, expected)
+    assert (found.width, found.height) == size
+
+
+@pytest.mark.parametrize(
+    ("colour", "ground"),
+    [((255, 255, 255), 64), ((235, 240, 230), 64), ((0, 0, 0), 255), ((255, 255, 0), 255)],
+)
+@pytest.mark.parametrize("image_format", ["PNG", "WEBP", "GIF", "TIFF"])
+def test_a_mark_on_transparency_stays_visible(image_format, colour, ground):
+    ring = np.abs(np.hypot(X - 64, Y - 48) - 30) < 8
+    mark = np.dstack([np.full((96, 128, 3), colour), 255 * ring]).astype("u1")
+    expected = np.where(ring[..., None], colour, ground).astype("u1")
+    assert error_from(encoded(mark, image_format), expected) < 2
+
+
+def test_a_white_page_with_a_shadow_or_round_corners_stays_on_white():
+    page = np.full((96, 128, 4), 255, "u1")
+    page[40:56, 30:90, :3] = 0
+    cornered, shadowed = page.copy(), page.copy()
+    cornered[:8, :8] = 0
+    margin = np.maximum(np.abs(X - 64) - 44, np.abs(Y - 48) - 28).clip(0)
+    shadowed[margin > 0, :3] = 0
+    shadowed[..., 3] = (255 - 20 * margin).clip(0)
+    for samples in (cornered, shadowed):
+        assert read(encoded(samples, "PNG")).pixels[0, 0].tolist() == [255, 255, 255]
+
+
+def test_chosen_bands_become_the_colours():
+    stack = np.zeros((96, 128, 8), "u2")
+    stack[..., [7, 3, 2]] = DEEP
+    data = tiff(stack, photometric="minisblack", planarconfig="contig")
+    assert error_from(data, bands=(8, 4, 3)) < 0.5
+    assert error_from(data, GREY, bands=(8,)) < 0.5
+    assert error_from(data, PICTURE[..., [0, 1, 1]], bands=(8, 4)) < 0.5
+    assert error_from(encoded(PICTURE[..., ::-1], "PNG"), bands=(3, 2, 1)) == 0
+    infrared = np.dstack([PICTURE[..., 1:], GREY * 0, GREY])
+    for image_format in ("PNG", "TIFF"):
+        assert error_from(encoded(infrared, image_format), bands=(4, 1, 2)) == 0
+
+
+@pytest.mark.parametrize("image_format", ["JPEG", "TIFF"])
+def test_a_file_without_a_chosen_band_is_refused(image_format):
+    with pytest.raises(BrokenImageError, match="sample: the model needs band 8, and it has 3"):
+        read(encoded(PICTURE, image_format), bands=(8, 4, 3))
+
+
+def test_levels_are_measured_on_the_chosen_bands(tmp_path):
+    stack = np.dstack([X, X, X, X, 1000 + 10 * X]).astype("u2")
+    tifffile.imwrite(tmp_path / "a.tif", stack, photometric="minisblack", planarconfig="contig")
+    assert survey([tmp_path / "a.tif"]).levels == (0, 127)
+    assert survey([tmp_path / "a.tif"], bands=(5,)).levels == (1000, 2270)
+
+
+def test_bands_are_parsed():
+    assert [parse_bands(text) for text in ("8,4,3", "2, 1", "12")] == [(8, 4, 3), (2, 1), (12,)]
+    for text in ("", "0,1,2", "1,2,3,4", "red", "1,,2", "-1", "1.5", "1 2"):
+        with pytest.raises(LookalikeError, match="one to three numbers from 1 up"):
+            parse_bands(text)
+
+
+def test_what_is_left_out_is_said_once_for_each_kind(monkeypatch, capsys):
+    monkeypatch.setattr("embed.decode._noted", {})
+    stack = tiff(np.tile(DEEP, 2), photometric="minisblack", planarconfig="contig")
+    read(stack, bands=(6, 5, 4))
+    read(encoded(np.dstack([PICTURE, GREY | 255]), "TIFF"))
+    read(tiff(np.stack([GREY] * 3), imagej=True, metadata={"axes": "CYX"}))
+    assert capsys.readouterr().err == ""
+    for _ in range(2):
+        read(stack)
+        read(tiff(np.stack([GREY] * 5), imagej=True, metadata={"axes": "ZYX"}))
+        read(encoded(PICTURE, "GIF", save_all=True, append_images=[Image.fromarray(GREY)]))
+    bands, slices, frames = capsys.readouterr().err.splitlines()
+    assert "sample has 6 bands" in bands
+    assert "slices" in slices
+    assert "frames" in frames
