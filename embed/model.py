@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 from embed.console import say
 from embed.decode import Preprocessing
-from embed.errors import LookalikeError, NotReadyError
+from embed.errors import LookalikeError, NotReadyError, SetupError
 from embed.home import check_format, folder_of, home, names_of
 from embed.images.levels import Levels
 
@@ -70,7 +70,7 @@ def load_model(name: str | None = None) -> Model:
         datetime.fromisoformat(fields["created"])  # models are sorted by it
         return Model(name=name, preprocessing=preprocessing, **fields)
     except (ValueError, KeyError, TypeError, AttributeError) as error:
-        raise LookalikeError(f"{manifest} is damaged: {error!r:.200}") from error
+        raise SetupError(f"{manifest} is damaged: {error!r:.200}") from error
 
 
 def all_models() -> list[Model]:

@@ -89,13 +89,13 @@ def resizable_mode(image: Image.Image) -> str:
 
 def _read_jpeg(file: IO[bytes], size: int) -> Picture:
     image: Any = Image.open(file, formats=["JPEG"])
-    start, end = file.tell(), file_size(file)
+    start, end = file.tell(), file.seek(-2, io.SEEK_END) + 2
     picture = from_pillow(image, size)
     pixels, peak = picture.size[0] * picture.size[1], picture.peak_bytes
     if progressive := "progressive" in image.info:  # all its coefficients are kept to the end
         sampling = [across * down for _, across, down, _ in image.layer]
         peak += 2 * pixels * sum(sampling) / max(sampling)
-    if read_at(file, end - 2) == _END_OF_IMAGE or _END_OF_IMAGE in read_at(file, start):
+    if file.read() == _END_OF_IMAGE or _END_OF_IMAGE in read_at(file, start):
         return replace(picture, peak_bytes=peak)
 
     def load() -> Image.Image | Raster:
@@ -154,7 +154,7 @@ def _read_png(file: IO[bytes], size: int) -> Picture:
 def _without_damaged_chunks(file: IO[bytes]) -> tuple[IO[bytes], dict[Any, Any], int]:
     """The PNG less the side chunks that Pillow would stop at, what the others say, and how many
     bytes were copied to that end."""
-    parser, end = PngImagePlugin.PngStream(file), file_size(file)
+    parser = PngImagePlugin.PngStream(file)
     kept, start, offset = [], 0, 8
     while len(header := read_at(file, offset, 8)) == 8 and header[4:].isalpha():
         length, kind = struct.unpack(">I4s", header)
@@ -162,7 +162,7 @@ def _without_damaged_chunks(file: IO[bytes]) -> tuple[IO[bytes], dict[Any, Any],
             break
         if kind[:1].islower() and kind not in (b"acTL", b"fcTL", b"fdAT"):
             try:
-                parser.crc(kind, data := file.read(min(length, end)))
+                parser.crc(kind, data := file.read(min(length, PngImagePlugin.MAX_TEXT_CHUNK)))
                 file.seek(offset + 8)
                 if kind == b"cICP":
                     parser.im_info["cicp"] = data

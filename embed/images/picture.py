@@ -76,9 +76,7 @@ def reserve_memory(needed: float) -> Iterator[None]:
 
 
 def file_size(file: IO[bytes]) -> int:
-    position, size = file.tell(), file.seek(0, os.SEEK_END)
-    file.seek(position)
-    return size
+    return file.seek(0, os.SEEK_END)
 
 
 def read_at(file: IO[bytes], offset: int = 0, count: int = -1) -> bytes:

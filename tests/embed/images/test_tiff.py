@@ -5,9 +5,9 @@ import pytest
 import tifffile
 from PIL import Image
 
-from embed.decode import survey
+from embed.decode import Preprocessing, decode, survey
 from embed.errors import BrokenImageError
-from tests.pictures import DEEP, GREY, PICTURE, X, Y, encoded, error_from, read, tiff
+from tests.pictures import DEEP, GREY, PICTURE, SIZE, X, Y, encoded, error_from, read, tiff
 
 TEXTURE = np.random.default_rng(0).integers(40, 200, GREY.shape).astype("u1")
 PLANES = np.moveaxis(PICTURE, 2, 0)
@@ -158,15 +158,17 @@ def test_a_pyramid_over_the_limit_is_read_from_a_level(layout, monkeypatch):
 
 def test_no_other_file_is_opened_on_a_files_word(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    tifffile.imwrite("other.ome.tif", 255 - GREY, ome=True, metadata={"UUID": "1"})
+    tifffile.imwrite("other.ome.tif", 4095 - DEEP[..., 0], ome=True, metadata={"UUID": "1"})
     link = '<UUID FileName="other.ome.tif">urn:uuid:1</UUID>'
     xml = (
-        '<OME UUID="urn:uuid:2"><Image><Pixels DimensionOrder="XYCZT" Type="uint8" SizeX="128" '
+        '<OME UUID="urn:uuid:2"><Image><Pixels DimensionOrder="XYCZT" Type="uint16" SizeX="128" '
         'SizeY="96" SizeC="1" SizeZ="1" SizeT="1">'
         f"<TiffData>{link}</TiffData></Pixels></Image></OME>"
     )
-    data = tiff(np.stack([GREY, GREY]), description=xml, metadata=None)
-    assert error_from(data, GREY) == 0
+    tifffile.imwrite("a.tif", np.stack([DEEP[..., 0]] * 2), description=xml, metadata=None)
+    assert np.array_equal(
+        decode(tmp_path / "a.tif", Preprocessing(SIZE)).pixels, read(tiff(DEEP[..., 0])).pixels
+    )
 
 
 @pytest.mark.parametrize("samples", [PICTURE, DEEP])
