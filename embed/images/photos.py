@@ -9,12 +9,13 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from itertools import product
+from math import prod
 from typing import IO, Any
 
 import numpy as np
 from PIL import ExifTags, Image, PngImagePlugin
 
-from embed.images.colour import Cicp
+from embed.images.colour import HLG, PQ, Cicp
 from embed.images.levels import Levels
 from embed.images.picture import MAX_PIXELS, Picture, file_size, read_at
 from embed.images.raster import Raster
@@ -91,7 +92,7 @@ def _read_jpeg(file: IO[bytes], size: int) -> Picture:
     image: Any = Image.open(file, formats=["JPEG"])
     start, end = file.tell(), file.seek(-2, io.SEEK_END) + 2
     picture = from_pillow(image, size)
-    pixels, peak = picture.size[0] * picture.size[1], picture.peak_bytes
+    pixels, peak = prod(picture.size), picture.peak_bytes
     if progressive := "progressive" in image.info:  # all its coefficients are kept to the end
         sampling = [across * down for _, across, down, _ in image.layer]
         peak += 2 * pixels * sum(sampling) / max(sampling)
@@ -240,8 +241,9 @@ def _read_avif(file: IO[bytes], size: int) -> Picture:
 def _read_heif(file: IO[bytes], size: int) -> Picture:
     import pillow_heif
 
-    def load() -> Raster:
-        return Raster.of(np.asarray(pillow_heif.open_heif(read_at(file))))
+    def load(bits: int = 8) -> Raster:
+        heif = pillow_heif.open_heif(read_at(file), convert_hdr_to_8bit=bits == 8)
+        return Raster.of(np.asarray(heif), levels=Levels(0, 2**bits - 1))
 
     pillow_heif.register_heif_opener()
     image = Image.open(file, formats=["HEIF"])
@@ -252,6 +254,11 @@ def _read_heif(file: IO[bytes], size: int) -> Picture:
     scratch = yuv + 2 * len(image.mode) * (depth > 1)  # deep colour is converted in two steps
     picture = _with_scratch(file, image, scratch + 3, draft=size)
     picture = replace(picture, sample_bytes=picture.sample_bytes * depth, cicp=cicp)
+    if depth > 1 and cicp and cicp.transfer in (PQ, HLG):
+        # libheif's way to 8 bits truncates, and these curves magnify that into bands of colour.
+        peak = picture.sample_bytes + scratch * prod(picture.size) + 2 * file_size(file)
+        if not (precise := replace(picture, peak_bytes=peak, load=lambda: load(16))).excess:
+            return precise
     return _or_leaner(file, picture, scratch, load)
 
 
@@ -274,5 +281,5 @@ def _or_leaner(
     file: IO[bytes], picture: Picture, scratch: float, load: Callable[[], Raster]
 ) -> Picture:
     """Pillow copies what a codec decodes, so a picture that is too large for that does without."""
-    peak = (picture.bands + scratch) * picture.size[0] * picture.size[1] + 2 * file_size(file)
+    peak = (picture.bands + scratch) * prod(picture.size) + 2 * file_size(file)
     return replace(picture, peak_bytes=peak, load=load) if picture.excess else picture

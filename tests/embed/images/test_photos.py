@@ -103,7 +103,7 @@ def hdr_avif(signal, transfer):
 def hdr_heic(signal, transfer):
     heif = pillow_heif.from_bytes("RGB;16", (128, 96), (signal * 65535).astype("<u2").tobytes())
     tags = {"color_primaries": 9, "transfer_characteristics": transfer, "matrix_coefficients": 9}
-    heif.save(file := io.BytesIO(), quality=90, chroma=444, full_range_flag=1, **tags)
+    heif.save(file := io.BytesIO(), quality=90, full_range_flag=1, **tags)
     return file.getvalue()
 
 
@@ -111,6 +111,11 @@ def hdr_heic(signal, transfer):
 @pytest.mark.parametrize("transfer", [16, 18], ids=["PQ", "HLG"])
 def test_hdr_is_shown_as_its_ordinary_twin(write, transfer):
     assert error_from(write(hdr_signal(transfer), transfer)) < 4
+
+
+def test_hdr_heic_is_rounded_to_8_bits_without_bias():
+    muted = PICTURE // 4 + 80
+    assert error_from(hdr_heic(hdr_signal(16, muted), 16), muted) < 1.2
 
 
 def test_hdr_highlights_keep_their_detail_and_shadows_their_tone():
