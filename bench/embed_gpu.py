@@ -17,7 +17,7 @@ from bench.photos import write_photos
 from bench.rows import Row, faster
 from embed.console import say
 from embed.cuda import CUDA, FP16_SCORE_ERROR, LEAST_FP16_COSINE, NoCudaError
-from embed.decode import Pixels, decode_all
+from embed.decode import Pixels, Preprocessing, decode_all
 from embed.embedder import Embedder
 from embed.fixed_batches import SIZES, FixedBatches
 from embed.model import Model
@@ -50,7 +50,7 @@ def measure(tiny: bool) -> Iterator[Row]:
 def _untrained(backbone: str, size: int) -> Model:
     options: Any = {"img_size": size} if backbone == DINOV2 else {}
     encoder = Encoder(timm.create_model(backbone, num_classes=0, **options), size)
-    return package(Source(encoder, nn.Identity(), None, [], None, {}), backbone)
+    return package(Source(encoder, nn.Identity(), None, [], Preprocessing(size), {}), backbone)
 
 
 def _served(model: Model, tiny: bool) -> tuple[str, Run]:

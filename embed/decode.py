@@ -69,7 +69,9 @@ class Preprocessing:
     bands: Bands | None = None  # shown as red, green and blue; by default the first three
 
 
-def parse_bands(text: str) -> Bands:
+def parse_bands(text: str | None) -> Bands | None:
+    if text is None:
+        return None
     if not re.fullmatch(r"0*[1-9][0-9]{0,4}(,0*[1-9][0-9]{0,4}){0,2}", re.sub(r" *, *", ",", text)):
         raise LookalikeError(f"bands are one to three numbers from 1 up, as in 8,4,3, not {text!r}")
     return tuple(map(int, text.split(",")))

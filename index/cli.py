@@ -20,6 +20,7 @@ from index import tables
 from index.metadata import Json
 
 if TYPE_CHECKING:
+    from embed import model as embed_model
     from embed.embedder import Embedder
     from index.collection import Collection
 
@@ -52,17 +53,22 @@ def add(
     prefix: Annotated[
         str | None, typer.Option(help="Starts the ids, for the folder's name.")
     ] = None,
+    bands: Annotated[str | None, typer.Option(help="Those to look at, as in 8,4,3.")] = None,
     ray: Ray = None,
     collection: Name = "default",
     device: Device = "auto",
     as_json: AsJson = False,
 ) -> None:
     """Add a folder's new and changed images to a collection."""
+    from embed.bands import with_bands
+    from embed.decode import parse_bands
     from embed.files import check_has_images
     from index.collection import Collection, exists
 
     if not exists(collection):
         check_has_images(images)  # before one is made for them
+    if chosen := parse_bands(bands):
+        model = with_bands(_model(model, collection), chosen, images).name
     with Collection.create(collection, model, device) as opened:
         with progress("embedding") as update:
             counts = opened.add(images, prefix, metadata, prune, ray, update=update, key=key)
@@ -322,16 +328,22 @@ def _show(answer: Json, as_json: bool, table: Callable[[Json], tables.Table]) ->
         print_table(table(answer))
 
 
-def _embedder(model: str | None, collection: str, device: Device) -> "Embedder":
-    from embed.embedder import Embedder
+def _model(name: str | None, collection: str) -> "embed_model.Model":
     from embed.model import load_model
     from index.collection import exists
 
-    if model is None and (exists(collection) or collection != "default"):
-        with _open(collection, device) as opened:
-            embedder = opened.embedder
-    else:
-        embedder = Embedder(load_model(model), device)
+    if name is None and exists(collection):
+        with _open(collection) as opened:
+            return opened.model
+    return load_model(name)
+
+
+def _embedder(model: str | None, collection: str, device: Device) -> "Embedder":
+    from embed.embedder import Embedder
+
+    if model is None and collection != "default":
+        _open(collection).close()  # a mistyped name must not fall back on the newest model
+    embedder = Embedder(_model(model, collection), device)
     say(f"using {embedder}")
     return embedder
 

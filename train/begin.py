@@ -11,8 +11,8 @@ from pathlib import Path
 import torch
 
 from embed.console import say
-from embed.decode import Preprocessing, survey
-from embed.files import find_images
+from embed.decode import Preprocessing, parse_bands, survey
+from embed.files import find_and_tell
 from embed.home import folder_of
 from embed.labels import find_labelled
 from train.backbones import usual_size
@@ -40,16 +40,17 @@ _IMAGES_PER_PROTOTYPE = 4
 
 
 def begin(name: str, images: Path, asked: Settings, world: World, budget: Budget) -> Run:
-    paths = find_images(images)
+    bands = parse_bands(asked.bands)
+    paths = [images / name for name in find_and_tell(images)]
     check_enough(len(paths))
     classes = find_labelled(Path(asked.eval)) if asked.eval else None
-    found = survey(paths)
+    found = survey(paths, bands=bands)
     settings = with_sizes(asked, found.side)
     encoder = _starting_encoder(settings, world)
 
     assert settings.cache_size is not None
     folder = folder_of("run", name) / "cache"
-    preprocessing = Preprocessing(settings.cache_size, found.levels)
+    preprocessing = Preprocessing(settings.cache_size, found.levels, bands=bands)
     write_cache(folder, paths, preprocessing, budget.moment(_DECODING))
     cache = ImageCache(folder)
 
@@ -77,7 +78,7 @@ def begin(name: str, images: Path, asked: Settings, world: World, budget: Budget
     if classes:
         affordable = _JUDGING * budget.seconds / (pace * len(candidates_of(settings)))
         most = int(max(FEWEST_LABELLED, min(MOST_LABELLED, affordable)))
-        judge = Judge.decode(classes, Preprocessing(encoder.size, found.levels), most)
+        judge = Judge.decode(classes, replace(preprocessing, size=encoder.size), most)
         share *= 1 - _JUDGING
 
     count = max(_SAMPLE, _IMAGES_PER_PROTOTYPE * settings.prototypes * (settings.method == "swav"))

@@ -28,6 +28,7 @@ def export(
     stock: Annotated[str | None, typer.Option(help="A timm backbone, as published.")] = None,
     weights: Annotated[str | None, typer.Option(help="A file of its weights.")] = None,
     size: Annotated[int | None, typer.Option(help="Side of the input in pixels.")] = None,
+    bands: Annotated[str | None, typer.Option(help="Those to look at, as in 8,4,3.")] = None,
     calibrate: Annotated[
         Path | None, typer.Option(help="Images for the int8 file.  [default: the run's]")
     ] = None,
@@ -40,7 +41,7 @@ def export(
         raise LookalikeError("--weights goes with --stock")
     if name and folder_of("model", name).exists():
         raise LookalikeError(f"there is a model {name!r} already: choose another --name")
-    settings = parse(Settings, {"size": size, "weights": weights})
+    settings = parse(Settings, {"size": size, "weights": weights, "bands": bands})
     check_installed()
     from train import sources
     from train.package import package
@@ -51,8 +52,10 @@ def export(
     if stock:
         source, wish = sources.from_stock(replace(settings, backbone=stock), calibrate), stock
     elif run and Path(run).is_file():
-        source, wish = sources.from_published(Path(run), size, calibrate), Path(run).stem
+        source, wish = sources.from_published(Path(run), settings, calibrate), Path(run).stem
     else:
+        if bands:
+            raise LookalikeError("a run keeps the bands that it was trained on: leave --bands out")
         wish = Path(run or "").name
         source = sources.from_run(load_run(wish), size, calibrate)
     model = package(source, name or unused_name(wish, "run", "model"))

@@ -34,6 +34,7 @@ class Graph(nn.Module):
     def fingerprint(self, preprocessing: Preprocessing) -> str:
         """The same for the same weights and pixels, whenever and however they are exported."""
         digest = hashlib.sha256(f"{preprocessing.size} {[*(preprocessing.levels or ())]}".encode())
+        digest.update(str(preprocessing.bands or "").encode())
         for name, tensor in sorted(self.state_dict().items()):
             digest.update(name.encode() + tensor.numpy().tobytes())
         return digest.hexdigest()[:32]

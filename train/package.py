@@ -35,7 +35,7 @@ _FEWEST_FOR_INT8 = 32
 def package(source: Source, name: str) -> Model:
     say(f"exporting {name}")
     graph = Graph(source.encoder, source.metric, source.cluster_head)
-    preprocessing = Preprocessing(source.encoder.size, source.levels)
+    preprocessing = source.preprocessing
     pixels = _sample(source.images, preprocessing)
     few = pixels[:_FEW_IMAGES]
     expected = Outputs(*(output.numpy() for output in graph(torch.from_numpy(few))))

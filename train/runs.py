@@ -18,7 +18,7 @@ from embed.images.levels import Levels
 from train.recipe import parse
 from train.settings import Settings
 
-FORMAT = 1
+FORMAT = 2  # which adds `bands` to the settings
 _STARTING = ".lookalike-starting"  # marks a folder as ours until it has a run.json
 
 

@@ -48,6 +48,10 @@ class Settings:
     epochs: int = setting(100, "Passes over the images, at most.", 1)
     eval: str | None = setting(None, "A folder for each class, to choose the best checkpoint by.")
 
+    bands: str | None = setting(
+        None, "The bands to look at, as in 8,4,3.  [default: the first three]"
+    )
+
     backbone: str = setting("vit_small_patch14_dinov2.lvd142m", "Any timm model.")
     pretrained: bool = setting(True, "Start from the backbone's published weights.")
     weights: str | None = setting(None, "A file of those weights, in place of the download.")

@@ -8,10 +8,9 @@ from typing import Any
 from timm.layers import resample_abs_pos_embed
 from torch import Tensor, nn
 
-from embed.decode import survey
+from embed.decode import Preprocessing, parse_bands, survey
 from embed.errors import LookalikeError
 from embed.files import find_images
-from embed.images.levels import Levels
 from train.encoder import Encoder, build_encoder
 from train.finish import Result, finish
 from train.prototypes import Prototypes
@@ -27,7 +26,7 @@ class Source:
     metric: nn.Module
     cluster_head: nn.Module | None
     images: list[Path]  # to check the export with, and to calibrate its int8 file
-    levels: Levels | None
+    preprocessing: Preprocessing
     provenance: dict[str, Any]
 
 
@@ -54,18 +53,17 @@ def from_run(run: Run, size: int | None = None, calibrate: Path | None = None) -
         "settings": asdict(run.settings) | paths,
     }
     images = find_images(calibrate or run.images, report=lambda _: None)
-    return Source(encoder, metric, head, images, run.levels, provenance)
+    preprocessing = Preprocessing(encoder.size, run.levels, bands=parse_bands(settings.bands))
+    return Source(encoder, metric, head, images, preprocessing, provenance)
 
 
 def from_stock(settings: Settings, calibrate: Path | None) -> Source:
-    images, levels = _calibration(calibrate)
     provenance = {"method": "stock", "backbone": settings.backbone}
-    return Source(build_encoder(settings), nn.Identity(), None, images, levels, provenance)
+    return _calibrated(build_encoder(settings), None, settings, calibrate, provenance)
 
 
-def from_published(file: Path, size: int | None, calibrate: Path | None) -> Source:
+def from_published(file: Path, asked: Settings, calibrate: Path | None) -> Source:
     """The architecture is read off the tensors' names and shapes."""
-    images, levels = _calibration(calibrate)
     state = load_tensors(file)
     state = {
         str(key).removeprefix("module."): value
@@ -75,7 +73,7 @@ def from_published(file: Path, size: int | None, calibrate: Path | None) -> Sour
         raise LookalikeError(f"{file} is not a ResNet in the layout of SwAV's checkpoints")
     blocks = sum(re.fullmatch(r"layer\d\.\d+\.conv1\.weight", key) is not None for key in state)
     backbone, width = f"resnet{3 * blocks + 2}", len(state["conv1.weight"]) // 64
-    settings = Settings(backbone=backbone, width=width, size=size, pretrained=False)
+    settings = replace(asked, backbone=backbone, width=width, pretrained=False)
     encoder = build_encoder(settings)
     encoder.std[0] = 0.228  # what these weights were trained with; ImageNet's usual figure is 0.229
 
@@ -91,12 +89,20 @@ def from_published(file: Path, size: int | None, calibrate: Path | None) -> Sour
         _load(head, heads, f"the projection head in {file} is not SwAV's")
         head.normalise_prototypes()
     provenance = {"method": "swav", "backbone": backbone, "width": width, "checkpoint": file.name}
-    return Source(encoder, nn.Identity(), head, images, levels, provenance)
+    return _calibrated(encoder, head, settings, calibrate, provenance)
 
 
-def _calibration(folder: Path | None) -> tuple[list[Path], Levels | None]:
-    images = find_images(folder) if folder else []
-    return images, survey(images).levels if images else None
+def _calibrated(
+    encoder: Encoder,
+    head: Head | None,
+    settings: Settings,
+    folder: Path | None,
+    provenance: dict[str, Any],
+) -> Source:
+    images, bands = find_images(folder) if folder else [], parse_bands(settings.bands)
+    levels = survey(images, bands=bands).levels if images else None
+    preprocessing = Preprocessing(encoder.size, levels, bands=bands)
+    return Source(encoder, nn.Identity(), head, images, preprocessing, provenance)
 
 
 def _with_resized_positions(weights: dict[str, Any], encoder: Encoder) -> dict[str, Any]:

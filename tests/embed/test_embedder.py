@@ -38,7 +38,7 @@ def test_a_damaged_or_newer_model_is_refused(home):
     with pytest.raises(LookalikeError, match=r"cannot load .*fp32\.onnx"):
         Embedder(model)
     manifest = home / "models/toy/manifest.json"
-    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format": 2}))
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format": 99}))
     with pytest.raises(LookalikeError, match="upgrade"):
         load_model("toy")
 

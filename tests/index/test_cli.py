@@ -2,7 +2,10 @@ import json
 
 import numpy as np
 import pytest
+import tifffile
+from PIL import Image
 
+from embed.model import all_models
 from index.cli import main
 from tests.commands import call, python
 from tests.toy_model import expected_embedding, write_noise, write_toy_model
@@ -47,6 +50,21 @@ def test_a_folder_with_nothing_new_loads_neither_the_model_nor_the_index(pattern
     loaded = {line.rpartition(" ")[2] for line in done.stderr.splitlines()}
     assert "72 unchanged" in done.stdout
     assert loaded & {"faiss", "onnxruntime", "sqlite3"} == {"sqlite3"}
+
+
+def test_add_with_bands_binds_the_collection_to_a_model_that_has_them(tmp_path, capsys):
+    write_toy_model()
+    reference, folder = write_noise(tmp_path / "a.png", 0), tmp_path / "tiles"
+    red, green, blue = np.moveaxis(np.asarray(Image.open(reference)), 2, 0)
+    folder.mkdir()
+    planes = np.stack([~red, blue, green, ~blue, red])
+    tifffile.imwrite(folder / "a.tif", planes, planarconfig="separate", photometric="minisblack")
+    for options in ([], [], ["--model", "toy"]):
+        assert call(main, capsys, "add", folder, "--bands", "5,3,2", *options)[0] == 0
+    vector = json.dumps(expected_embedding(reference).tolist())
+    assert "tiles/a.tif" in call(main, capsys, "search", "--vector", vector, "--min-score", 0.99)[1]
+    assert [model.name for model in all_models()] == ["toy", "toy-bands-5-3-2"]
+    assert "migrate --model" in call(main, capsys, "add", folder, "--bands", "1")[2]
 
 
 def test_make_run_is_told_whether_a_folder_is_new(patterns, tmp_path, capsys):

@@ -14,12 +14,13 @@ from PIL import Image
 from safetensors.torch import save_file
 from torch import nn
 
+from embed.decode import Preprocessing
 from embed.embedder import Embedder
 from embed.errors import LookalikeError
 from embed.files import find_images
 from embed.model import load_model
 from embed.session import Session
-from tests.commands import ROOT, call
+from tests.commands import ROOT, TINY, call
 from train import export, package, quantise, run
 from train.encoder import Encoder
 from train.graph import Graph
@@ -122,7 +123,8 @@ def test_an_fp32_file_whose_scores_are_slightly_off_is_not_kept(home, monkeypatc
     encoder = Encoder(timm.create_model("test_resnet", num_classes=0), 32)
     with pytest.raises(LookalikeError, match="disagrees with PyTorch"):
         package.package(
-            Source(encoder, nn.Identity(), nn.Linear(encoder.dim, 5), [], None, {}), "m"
+            Source(encoder, nn.Identity(), nn.Linear(encoder.dim, 5), [], Preprocessing(32), {}),
+            "m",
         )
     assert not (home / "models/m").exists()
 
@@ -151,6 +153,28 @@ def test_a_run_records_its_levels_and_exports_at_another_size(tmp_path, capsys):
         first.preprocessing.levels,
     )
     assert first.fingerprint != second.fingerprint
+
+
+def test_bands_are_trained_on_and_recorded(tmp_path, capsys):
+    (tmp_path / "tiles").mkdir()
+    for number in range(16):
+        samples = np.random.default_rng(number).integers(100, 3000, (5, 4, 4), np.uint16)
+        samples[:3] += 20_000
+        planes = samples.repeat(8, 1).repeat(8, 2)
+        tifffile.imwrite(
+            tmp_path / f"tiles/{number}.tif",
+            planes,
+            planarconfig="separate",
+            photometric="minisblack",
+        )
+    assert (
+        call(run.main, capsys, tmp_path / "tiles", *TINY, "--epochs", 1, "--bands", "5,4")[0] == 0
+    )
+    trained = load_model("tiles").preprocessing
+    assert (trained.bands, trained.levels) == ((5, 4), pytest.approx((100, 3000), abs=60))
+    plain, chosen = (stock("test_resnet", tmp_path, capsys, *o)[1] for o in ([], ["--bands", "4"]))
+    assert (plain.preprocessing.bands, chosen.preprocessing.bands) == (None, (4,))
+    assert plain.fingerprint != chosen.fingerprint
 
 
 def test_a_checkpoint_in_swavs_layout(patterns, tmp_path, capsys):
