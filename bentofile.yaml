@@ -3,8 +3,8 @@ service: serve.service:Lookalike
 include:
   - /embed/**/*.py
   - /index/**/*.py
-  - /serve/*.py
-  - /serve/page.*
+  - /serve/**/*.py
+  - /serve/static/*
 python:
   requirements_txt: requirements.txt
   # Locking would write the builder's package index, with any password in it, into the bento.

@@ -307,10 +307,6 @@ class Collection:
     def holds(self, folder: Path) -> bool:
         return ingest.is_known(self._backend, folder)
 
-    def is_at_hand(self) -> bool:
-        """Whether a search would take a moment: nothing to load, to wait for or to send for."""
-        return isinstance(self._backend, Local) and self._backend.is_at_hand()
-
     def is_replaced(self) -> bool:
         return self._backend.is_replaced()
 

@@ -158,9 +158,6 @@ class Local:
                 pass
             self._upkeep.consider(store, check=True)
 
-    def is_at_hand(self) -> bool:
-        return self._searcher.is_quick_at(self._version())
-
     def is_replaced(self) -> bool:
         try:
             return self._database.stat().st_ino != self._inode

@@ -25,10 +25,6 @@ class Neighbours:
         self._room = self.rows, self.alive
         self._vectors = start.vectors if start else np.empty((0, dim), np.float32)
 
-    @property
-    def is_quick(self) -> bool:
-        return bool(self._start and self._start.effort) or len(self.rows) <= snapshot.EXACT_UP_TO
-
     def add(self, rows: Rows, vectors: Vectors) -> None:
         old, new = len(self.rows), len(self.rows) + len(rows)
         self._vectors = _grown(self._vectors, old, new)

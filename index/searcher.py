@@ -73,9 +73,6 @@ class Searcher:
         version = self._version
         return bool(self._damaged and version and version.live.snapshot == self._damaged)
 
-    def is_quick_at(self, version: Version) -> bool:
-        return version == self._version and self.neighbours.is_quick
-
     def _catch_up(self, store: Store, version: Version) -> None:
         seen, space = self._version, version.live
         self._version = None  # after a failure half-way, start again

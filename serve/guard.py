@@ -7,15 +7,17 @@ import os
 import re
 import time
 from ipaddress import ip_address
+from typing import Any
 from urllib.parse import urlsplit
 
 from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
+from starlette.middleware.cors import CORSMiddleware
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from serve import page
-from serve.route import refusal
+from serve.errors import error_response
+from serve.routes import page
 
 MOST_BODY_BYTES = 2**29
 MOST_BYTES_IN_FLIGHT = 2**31
@@ -32,9 +34,9 @@ _HEADERS = [
 
 
 class Guard:
-    def __init__(self, app: ASGIApp, methods: dict[str, str]) -> None:
-        self._app = app
-        self._methods = methods | {"/schema.json": "GET"}  # which BentoML's clients read
+    def __init__(self, app: ASGIApp, methods: dict[str, str], cors: dict[str, Any]) -> None:
+        """`methods` has every path that is served, and `cors` the user's CORS settings."""
+        self._app, self._methods, self._cors = app, methods, CORSMiddleware(app, **cors)
         self._key = os.environ.get("LOOKALIKE_API_KEY")
         self._bytes_in_flight = 0
 
@@ -65,8 +67,7 @@ class Guard:
 
         async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
-                closing = [(b"connection", b"close")] * (message["status"] == 408)
-                message["headers"] = [*message["headers"], *_HEADERS, *closing]
+                message["headers"] = [*message["headers"], *_HEADERS]
             await send(message)
 
         headers = Headers(scope=scope)
@@ -80,13 +81,18 @@ class Guard:
         if not self._key:
             # A web page can make this machine's browser call us, so its address is not enough.
             host = headers.get("host", "")
-            own_page = headers.get("origin", f"//{host}").partition("//")[2] == host
+            origin = headers.get("origin", f"//{host}")
+            welcome = origin.partition("//")[2] == host or self._cors.is_allowed_origin(origin)
             # Left to its defaults, nginx adds no header, and gives itself away only by HTTP/1.0.
             if scope["http_version"] == "1.0" or any(map(_OF_A_PROXY.fullmatch, headers)):
-                return refusal(403, "a request through a proxy needs LOOKALIKE_API_KEY to be set")
-            if own_page and _is_loopback(host) and _is_loopback(scope["client"][0]):
+                return error_response(
+                    403, "a request through a proxy needs LOOKALIKE_API_KEY to be set"
+                )
+            if welcome and _is_loopback(host) and _is_loopback(scope["client"][0]):
                 return None
-            return refusal(403, "only this machine is served unless LOOKALIKE_API_KEY is set")
+            return error_response(
+                403, "only this machine is served unless LOOKALIKE_API_KEY is set"
+            )
         offered = headers.get("authorization", "").encode("latin-1")
         if hmac.compare_digest(offered, f"Bearer {self._key}".encode()):
             return None
@@ -94,22 +100,24 @@ class Guard:
         if scope["path"] == "/" and "text/html" in headers.get("accept", ""):
             response = page.response(401)
         else:
-            response = refusal(401, "send the header `Authorization: Bearer KEY`, with the key")
+            response = error_response(
+                401, "send the header `Authorization: Bearer KEY`, with the key"
+            )
         response.headers["WWW-Authenticate"] = "Bearer"
         return response
 
     def _to_request(self, scope: Scope, headers: Headers) -> Response | None:
         method = self._methods.get(scope["path"])
         if method is None:
-            return refusal(404, "there is no such route: /docs.json lists them")
+            return error_response(404, "there is no such route: /docs.json lists them")
         if scope["method"].replace("HEAD", "GET") != method:
-            response = refusal(405, f"{scope['path']} takes {method}")
+            response = error_response(405, f"{scope['path']} takes {method}")
             response.headers["Allow"] = method
             return response
         if int(headers.get("content-length", 0)) > MOST_BODY_BYTES:
-            return refusal(413, _TOO_LARGE)
+            return error_response(413, _TOO_LARGE)
         if "pickle" in headers.get("content-type", ""):
-            return refusal(400, "the body must be multipart or JSON")
+            return error_response(400, "the body must be multipart or JSON")
         return None
 
 

@@ -1,35 +1,68 @@
-"""The BentoML service. Five routes are its methods, for BentoML's clients; the rest are mounted."""
+"""The BentoML service: it mounts the FastAPI application, and has methods for BentoML's clients."""
 
 import sys
-from typing import Any
+from pathlib import Path
+from typing import Any, Self
 
 import bentoml
-from _bentoml_impl.server.app import ContextMiddleware
-from starlette.applications import Starlette
-from starlette.routing import Route
+from bentoml._internal.server.http.traffic import TimeoutMiddleware
+from fastapi import Response
+from pydantic import create_model
+from starlette.middleware import Middleware
+from starlette.middleware.cors import CORSMiddleware
+from starlette.types import Receive, Scope, Send
 
 from embed.console import say
 from embed.errors import LookalikeError
 from embed.parallel import count_in
-from serve import routes, shutdown, takes
+from serve import shutdown
+from serve.app import create_app
+from serve.forms import ALL_JSON
 from serve.guard import Guard
-from serve.routes import ROUTES, state
+from serve.schemas import requests
+from serve.state import State
 
-_METHODS = routes.embed, routes.search, routes.assign, routes.upsert, routes.delete
-_MOUNTED = [
-    Route(route.path, route.answer, methods=[route.method])
-    for route in ROUTES.values()
-    if route not in _METHODS
-]
+app = create_app()
 
 
 class GuardedService(bentoml.Service[Any]):
     def to_asgi(self, is_main: bool = True) -> Any:
-        app: Any = super().to_asgi(is_main)
-        # The timeout would answer 504 for a write that then goes through, and tracing, which
-        # nothing here exports, takes longer than a search.
-        app.user_middleware = [m for m in app.user_middleware if m.cls is ContextMiddleware]
-        return Guard(app, methods={path: route.method for path, route in ROUTES.items()})
+        outer: Any = super().to_asgi(is_main)
+        methods = {path: next(iter(each)).upper() for path, each in app.openapi()["paths"].items()}
+        methods |= {"/docs.json": "GET", "/schema.json": "GET"}
+        methods |= {method.route: "POST" for method in self.apis.values()}
+        cors: Any = next((m.kwargs for m in outer.user_middleware if m.cls is CORSMiddleware), {})
+        # The timeout would answer 504 for a write that then goes through.
+        kept = [each for each in outer.user_middleware if each.cls is not TimeoutMiddleware]
+        outer.user_middleware = [*kept, Middleware(Guard, methods, cors)]
+        return outer
+
+
+class Unparsed(bentoml.IODescriptor):
+    @classmethod
+    async def from_http_request(cls, request: Any, serde: Any) -> Self:
+        """BentoML's parser would download a URL, or open a path, given in place of a file."""
+        return cls.model_construct(**dict.fromkeys(cls.model_fields))
+
+
+class Forward(Response):
+    """Hands a method's request, still unread, to the route of the same name."""
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await app(
+            {**scope, "path": scope["path"].removeprefix("/bentoml"), ALL_JSON: 1}, receive, send
+        )
+
+
+def _method(name: str, fields: type[requests.Fields], **files: Any) -> Any:
+    """BentoML's clients send a `Path` as a file, and encode the other fields of a form as JSON."""
+
+    async def forward(self: Any, /, **_: Any) -> Any:
+        return Forward()
+
+    forward.__name__ = name
+    spec: Any = create_model(fields.__name__, __base__=(fields, Unparsed), **files)
+    return bentoml.api(route=f"/bentoml/{name}", input_spec=spec)(forward)
 
 
 @bentoml.service(  # type: ignore[operator]
@@ -37,50 +70,35 @@ class GuardedService(bentoml.Service[Any]):
     http={"host": "127.0.0.1"},
     workers=count_in("LOOKALIKE_WORKERS", 1),
     service_class=GuardedService,
+    logging={"access": {"enabled": False}},
     metrics={"enabled": False},  # they would record every path that anyone asks for
 )
-@bentoml.asgi_app(Starlette(routes=_MOUNTED))
+@bentoml.asgi_app(app)
 class Lookalike:
+    embed = _method("embed", requests.Embed, images=list[Path])
+    search = _method("search", requests.Search, image=(Path, None))
+    assign = _method("assign", requests.Assign, image=Path)
+    upsert = _method("upsert", requests.Upsert, image=(Path, None))
+    delete = _method("delete", requests.Delete)
+
     def __init__(self) -> None:
         if bentoml.server_context.worker_index:  # else it is part of someone's own program
             shutdown.end_with_the_service()
             sys.setswitchinterval(0.0005)  # a search gets its many short turns sooner
+        self.state = app.state.served = State()
         try:
-            state.warm_up()
-            say(f"serving {state.embedder()}")
+            self.state.warm_up()
+            say(f"serving {self.state.embedder()}")
         except LookalikeError as error:  # requests get the same words until it is put right
             say(error)
 
     def __is_ready__(self) -> bool:
         try:
-            state.warm_up()
+            self.state.warm_up()
         except LookalikeError:
             return False
         return True
 
     @bentoml.on_shutdown
     def close(self) -> None:
-        state.close()
-
-    @bentoml.api(input_spec=takes.Embed)
-    async def embed(self, /, **_: Any) -> Any:
-        return await routes.embed.answer(service.context.request)
-
-    @bentoml.api(input_spec=takes.Search)
-    async def search(self, /, **_: Any) -> Any:
-        return await routes.search.answer(service.context.request)
-
-    @bentoml.api(input_spec=takes.Assign)
-    async def assign(self, /, **_: Any) -> Any:
-        return await routes.assign.answer(service.context.request)
-
-    @bentoml.api(input_spec=takes.Upsert)
-    async def upsert(self, /, **_: Any) -> Any:
-        return await routes.upsert.answer(service.context.request)
-
-    @bentoml.api(input_spec=takes.Delete)
-    async def delete(self, /, **_: Any) -> Any:
-        return await routes.delete.answer(service.context.request)
-
-
-service: Any = Lookalike  # the decorator has made a Service of the class
+        self.state.close()

@@ -2,7 +2,9 @@
 
 import os
 import threading
-from typing import cast
+from typing import Annotated, cast
+
+from fastapi import Depends, Request
 
 from embed.embedder import Device, Embedder
 from embed.model import load_model
@@ -49,9 +51,6 @@ class State:
                 self.collection().warm_up()
             self._warm = embedder
 
-    def is_at_hand(self) -> bool:
-        return self._opened is not None and self._opened.is_at_hand()
-
     def info(self) -> Json:
         return self.collection().info() if self._has_collection() else model_info(self.embedder())
 
@@ -64,3 +63,10 @@ class State:
 
     def _has_collection(self) -> bool:
         return (self._opened is not None and not self._opened.is_replaced()) or exists(self._name)
+
+
+async def _state_of(request: Request) -> State:
+    return cast(State, request.app.state.served)
+
+
+Served = Annotated[State, Depends(_state_of)]

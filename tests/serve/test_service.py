@@ -1,14 +1,17 @@
 import http.client
+import json
+import re
 import shutil
 import socket
 from concurrent.futures import ThreadPoolExecutor
+from itertools import product
 
 import bentoml
 import numpy as np
 import psutil
 import pytest
 
-from tests.commands import serving, succeed
+from tests.commands import serving, succeed, wait_for
 from tests.toy_model import DIM, expected_embedding, noise, write_toy_model
 
 
@@ -37,6 +40,31 @@ def test_bentomls_own_client(client, photos):
     }
 
 
+def test_no_answer_depends_on_the_user_agent(client):
+    for agent in ("curl", "BentoML HTTP Client/1.4"):
+        fields, headers = {"id": (None, "photos/4.png")}, {"user-agent": agent}
+        assert client.post("/search", files=fields, headers=headers).is_success
+
+
+def test_bentomls_access_log_tracing_and_cors_work_once_turned_on(home, photos):
+    write_toy_model()
+    shop, image = "https://shop.test", {"images": photos[0].read_bytes()}
+    cors = {"enabled": True, "access_control_allow_origins": [shop]}
+    cors["access_control_allow_methods"] = ["POST"]
+    settings = {"logging": {"access": {"enabled": True}}, "tracing": {"sample_rate": 1.0}}
+    settings["http"] = {"cors": cors}
+    overrides = json.dumps({"services": {"lookalike": settings}})
+    with serving(home, BENTOML_CONFIG_OVERRIDES=overrides) as client:
+        asking = {"origin": shop, "access-control-request-method": "POST"}
+        assert client.options("/embed", headers=asking).is_success
+        trace = {"origin": shop, "traceparent": f"00-{'ab' * 16}-{'cd' * 8}-01"}
+        answer = client.post("/embed", files=image, headers=trace)
+        assert (answer.status_code, answer.headers["access-control-allow-origin"]) == (200, shop)
+        assert client.get("/info", headers={"origin": "https://other.test"}).status_code == 403
+        logged = rf"path=/embed.*status=200.*trace={'ab' * 16}"
+        wait_for(lambda: re.search(logged, client.log.read_text()), client.process, seconds=10)
+
+
 def test_concurrent_callers_each_get_their_own_answer(client, photos):
     def nearest(path):
         return client.post("/search", files={"image": path.read_bytes()}).json()["results"][0]["id"]
@@ -50,8 +78,10 @@ def test_a_url_or_a_path_is_never_opened(client, photos):
         trap.setblocking(False)
         for text in (f"http://127.0.0.1:{trap.getsockname()[1]}/a.png", str(photos[0])):
             for route, field in [("/embed", "images"), ("/search", "image"), ("/assign", "image")]:
-                for body in ({"files": {field: (None, text)}}, {"json": {field: text}}):
-                    response = client.post(route, **body)
+                value = [text] if field == "images" else text
+                bodies = {"files": {field: (None, text)}}, {"json": {field: value}}
+                for prefix, body in product(["", "/bentoml"], bodies):
+                    response = client.post(prefix + route, **body)
                     assert response.status_code == 400
                     assert "never opened" in response.json()["error"]
         with pytest.raises(BlockingIOError):

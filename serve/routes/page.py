@@ -5,7 +5,20 @@ import hashlib
 from functools import cache
 from pathlib import Path
 
-from starlette.responses import HTMLResponse, Response
+from fastapi import APIRouter
+from fastapi.responses import HTMLResponse, Response
+
+from serve.routing import Route
+
+router = APIRouter(route_class=Route)
+
+_STATIC = Path(__file__).parents[1] / "static"
+
+
+@router.get("/", response_class=HTMLResponse)
+async def front_page() -> Response:
+    """The page for looking at the collection."""
+    return response()
 
 
 def response(status: int = 200) -> Response:
@@ -16,7 +29,7 @@ def response(status: int = 200) -> Response:
 @cache
 def _assembled() -> tuple[str, str]:
     html, style, script = (
-        Path(__file__).with_suffix(suffix).read_text("utf-8") for suffix in (".html", ".css", ".js")
+        (_STATIC / f"page.{suffix}").read_text("utf-8") for suffix in ("html", "css", "js")
     )
     html = html.replace("<style></style>", f"<style>{style}</style>")
     html = html.replace("<script></script>", f'<script type="module">{script}</script>')

@@ -1,23 +1,41 @@
-"""OpenAI's embeddings API, with images as data URIs."""
+"""Embeddings, in our own form and in OpenAI's."""
 
 import base64
 import io
 
+from fastapi import APIRouter
+
 from embed.decode import Upload
-from embed.embedder import Embedder
 from embed.errors import LookalikeError
 from index.metadata import Json
 from index.vectors import to_blob
-from serve.takes import OpenAI
+from serve.routing import BATCH_THREADS, Route, in_threads
+from serve.schemas import requests, responses
+from serve.state import Served
+
+router = APIRouter(route_class=Route)
 
 
-def create_embeddings(embedder: Embedder, request: OpenAI) -> Json:
-    if request.dimensions not in (None, embedder.model.dim):
+@router.post("/embed", response_model=responses.Embeddings)
+@in_threads(BATCH_THREADS)
+def embed(fields: requests.Embed, state: Served) -> Json:
+    """Unit-length embeddings of one or more images."""
+    embedder = state.embedder()
+    embeddings = embedder.embed(fields.images).embeddings.tolist()
+    return {"model": embedder.model.name, "dim": embedder.model.dim, "embeddings": embeddings}
+
+
+@router.post("/v1/embeddings", response_model=responses.OpenAI)
+@in_threads(BATCH_THREADS)
+def openai_embeddings(fields: requests.OpenAI, state: Served) -> Json:
+    """Embeddings of images in data URIs, as OpenAI's clients ask for them."""
+    embedder = state.embedder()
+    if fields.dimensions not in (None, embedder.model.dim):
         raise LookalikeError(f"dimensions must be {embedder.model.dim}, or left out")
-    inputs = [request.input] if isinstance(request.input, str) else request.input
+    inputs = [fields.input] if isinstance(fields.input, str) else fields.input
     images = [_from_data_uri(f"input {number}", text) for number, text in enumerate(inputs)]
     embeddings = [
-        base64.b64encode(to_blob(v)).decode() if request.encoding_format == "base64" else v.tolist()
+        base64.b64encode(to_blob(v)).decode() if fields.encoding_format == "base64" else v.tolist()
         for v in embedder.embed(images).embeddings
     ]
     return {

@@ -1,0 +1,1 @@
+"""The routes, as typed functions. A docstring goes into the OpenAPI document."""

@@ -1,0 +1,79 @@
+"""What all routes share: reading the request, threads of their own, errors and metrics."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable, Coroutine
+from concurrent.futures import ThreadPoolExecutor
+from functools import wraps
+from typing import Any
+
+from fastapi import HTTPException, Request, Response
+from fastapi.routing import APIRoute
+from pydantic_core import to_json
+
+from embed.stages import stage
+from serve import metrics
+from serve.errors import response_for
+from serve.forms import ParsedRequest, check_once, read_fields
+
+MAX_WAITING = 256
+BATCH_THREADS = 64  # for as many callers to share a GPU's batch
+
+_log = logging.getLogger("bentoml.lookalike")
+
+
+class Route(APIRoute):
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        validate_and_call = super().get_route_handler()
+        schema: Any = self.body_field and self.body_field.field_info.annotation
+
+        async def handle(request: Request) -> Response:
+            started = time.perf_counter()
+            try:
+                with stage("receive"):
+                    check_once(request.query_params)
+                    fields = await read_fields(request, schema.max_json_bytes) if schema else {}
+                response = await validate_and_call(ParsedRequest(request, fields))
+            except Exception as error:
+                response = response_for(error)
+                if response.status_code in (500, 507):
+                    _log.exception("%s %s has failed", request.method, self.path)
+            finally:
+                await request.close()
+            metrics.note_request(self.path, response.status_code, time.perf_counter() - started)
+            return response
+
+        return handle
+
+
+def in_threads(
+    count: int, is_slow: Callable[[Any], bool] = lambda _: False
+) -> Callable[[Any], Any]:
+    """Give a route threads and a queue of its own, so that a slow one cannot hold up the rest.
+
+    Requests whose `fields` are slow take turns on one more: several would crowd out the others.
+    """
+    usual, slow, waiting = ThreadPoolExecutor(count), ThreadPoolExecutor(1), 0
+
+    def decorate(work: Callable[..., Any]) -> Any:
+        def respond(**arguments: Any) -> Response:
+            if isinstance(answer := work(**arguments), Response):
+                return answer
+            with stage("encode"):  # here, since FastAPI would do it on the event loop
+                return Response(to_json(answer), media_type="application/json")
+
+        @wraps(work)
+        async def enqueue(**arguments: Any) -> Response:
+            nonlocal waiting
+            if waiting >= MAX_WAITING:
+                raise HTTPException(429, f"{MAX_WAITING} requests are waiting: try again shortly")
+            threads, waiting = slow if is_slow(arguments.get("fields")) else usual, waiting + 1
+            try:
+                return await asyncio.wrap_future(threads.submit(respond, **arguments))
+            finally:
+                waiting -= 1
+
+        return enqueue
+
+    return decorate

@@ -1,0 +1,58 @@
+"""The shape of each answer, for the OpenAPI document. Tests hold the real answers to it."""
+
+# mypy: disable-error-code="valid-type"
+
+from typing import Any, Literal
+
+from pydantic import ConfigDict, create_model
+
+from index.metadata import Json
+
+
+def _shape(name: str, /, **fields: Any) -> Any:
+    """A field is a type, or a type and the default of one that may be left out."""
+    return create_model(name, __config__=ConfigDict(extra="forbid"), **fields)
+
+
+Error = _shape("Error", error=str)
+Embeddings = _shape("Embeddings", model=str, dim=int, embeddings=list[list[float]])
+Result = _shape("Result", id=str, score=float, metadata=Json)
+Results = _shape("Results", results=list[Result])
+Outliers = _shape("Outliers", total=int, outliers=list[Result])
+Stored = _shape("Stored", id=str)
+Deleted = _shape("Deleted", deleted=int)
+Matched = _shape("Matched", key=str, matched=int, unmatched=list[str])
+Migrated = _shape("Migrated", model=str, switched=bool)
+
+Fit = _shape("Fit", id=int, score=float)
+Fits = _shape("Fits", clusters=list[Fit])
+Summary = _shape("Summary", id=int, size=int, examples=list[str])
+Clusters = _shape("Clusters", total=int, clusters=list[Summary])
+Member = _shape("Member", id=str, score=float)
+Members = _shape("Members", id=int, size=int, members=list[Member])
+
+Difference = Literal["identical", "recompressed", "resized", "mirrored", "turned", "cropped"]
+Copy = _shape(
+    "Copy", id=str, differs=list[Difference], width=int, height=int, bytes=int, other=(bool, False)
+)
+Group = _shape("Group", ids=list[str], others=(list[str], []), members=list[Copy])
+Skipped = _shape("Skipped", id=str, reason=str, other=(bool, False))
+Groups = _shape("Groups", total=int, groups=list[Group], skipped=list[Skipped])
+
+Model = _shape(
+    "Model", name=str, method=str, backbone=str, size=int, dim=int, prototypes=int, fingerprint=str
+)
+Migration = _shape("Migration", model=str, reached=int)
+Collection = _shape(
+    "Collection",
+    name=str,
+    images=int,
+    clusters=int,
+    index=str,
+    recall=float | None,
+    migration=Migration | None,
+)
+Info = _shape("Info", model=Model, device=str, precision=str, collection=Collection | None)
+
+Item = _shape("Item", object=Literal["embedding"], index=int, embedding=list[float] | str)
+OpenAI = _shape("OpenAIList", object=Literal["list"], model=str, data=list[Item], usage=Json)
