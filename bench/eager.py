@@ -9,7 +9,7 @@ import torch
 from PIL.Image import Image
 from timm.data import create_transform, resolve_model_data_config
 
-from train.graph import hushed
+from train.exporting.graph import hushed
 
 SIZE = 224
 

@@ -23,9 +23,9 @@ from embed.fixed_batches import SIZES, FixedBatches
 from embed.model import Model
 from embed.outputs import Outputs
 from embed.session import CPU, Session
-from train.encoder import Encoder
-from train.package import package
-from train.sources import Source
+from train.exporting.package import package
+from train.exporting.sources import Source
+from train.models.encoder import Encoder
 
 Run = Callable[[Pixels], Outputs]
 

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Sequence
 from copy import deepcopy
 from pathlib import Path
+from typing import Any
 
 import torch
 import torchvision
@@ -13,9 +14,9 @@ from lightly.utils.lars import LARS
 from torch import Tensor, nn
 
 from bench.loader import Transform, data_loader
-from train.backbones import side_of
+from train.distributed.context import Distributed
+from train.models.backbones import side_of
 from train.settings import Settings
-from train.world import World
 
 Recipe = tuple[nn.Module, Transform, Callable[[list[Tensor]], Tensor]]
 
@@ -32,14 +33,16 @@ def images_per_second(paths: Sequence[Path], settings: Settings, workers: int) -
     started = time.perf_counter()
     for views in data_loader(paths, transform, settings.batch_size, workers):
         optimizer.zero_grad()
-        with torch.autocast("cpu", enabled=settings.bf16 and World().has_bf16):  # as ours does
+        with torch.autocast(
+            "cpu", enabled=settings.bf16 and Distributed().has_bf16
+        ):  # as ours does
             value = loss_of(views)
         value.backward()
         optimizer.step()
     return len(paths) / (time.perf_counter() - started)
 
 
-def _byol(backbone: nn.Module, dim: int, settings: Settings) -> Recipe:
+def _byol(backbone: nn.Module, dim: int, settings: Any) -> Recipe:
     widths = settings.hidden_dim, settings.projection_dim
     online = nn.Sequential(backbone, modules.BYOLProjectionHead(dim, *widths))
     predictor = modules.BYOLPredictionHead(settings.projection_dim, *widths)
@@ -56,7 +59,7 @@ def _byol(backbone: nn.Module, dim: int, settings: Settings) -> Recipe:
     return nn.ModuleList([online, predictor]), transform, loss_of
 
 
-def _swav(backbone: nn.Module, dim: int, settings: Settings) -> Recipe:
+def _swav(backbone: nn.Module, dim: int, settings: Any) -> Recipe:
     head = modules.SwaVProjectionHead(dim, settings.hidden_dim, settings.projection_dim)
     prototypes = modules.SwaVPrototypes(settings.projection_dim, settings.prototypes)
     criterion = loss.SwaVLoss()

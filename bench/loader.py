@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 from torchvision import transforms
 
-from train.backbones import side_of
+from train.models.backbones import side_of
 from train.settings import Settings, View
 
 Transform = Callable[[Image.Image], list[Tensor]]

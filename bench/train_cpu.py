@@ -18,16 +18,16 @@ from embed.decode import Preprocessing
 from embed.errors import LookalikeError
 from embed.files import find_images
 from embed.parallel import CORES
-from train.batches import Batches
-from train.budget import Budget
-from train.cache import ImageCache, write_cache
-from train.encoder import build_encoder
-from train.learner import Learner
-from train.loop import train
-from train.recipe import compose
-from train.runs import Run
+from train.config.compose import compose
+from train.data.batches import Batches
+from train.data.cache import ImageCache, write_cache
+from train.distributed.context import init_distributed
+from train.engine.budget import Budget
+from train.engine.learner import Learner
+from train.engine.loop import train
+from train.engine.run_folder import Run
+from train.models.encoder import build_encoder
 from train.settings import Settings
-from train.world import join_world
 
 _BATCH, _SIZE = 64, 64
 
@@ -65,15 +65,15 @@ def _alone(function: Callable[..., float], *arguments: Any) -> float:
 def _images_per_second(paths: Sequence[Path], settings: Settings) -> float:
     import torch.utils.tensorboard  # noqa: F401  (imports are outside the peer's time too)
 
-    with join_world("cpu") as world, TemporaryDirectory() as home:
-        learner = Learner(build_encoder(settings), settings, world)
+    with init_distributed("cpu") as distributed, TemporaryDirectory() as home:
+        learner = Learner(build_encoder(settings), settings, distributed)
         os.environ["LOOKALIKE_HOME"] = home
         run = Run("bench", paths[0].parent, settings, settings, None)
         run.write()
         started = time.perf_counter()
         write_cache(run.cache, paths, Preprocessing(_SIZE))
-        batches = Batches(ImageCache(run.cache), settings, world)
-        train(run, learner, batches, world, Budget(None, time.monotonic()))
+        batches = Batches(ImageCache(run.cache), settings, distributed)
+        train(run, learner, batches, distributed, Budget(None, time.monotonic()))
         return len(paths) / (time.perf_counter() - started)
 
 

@@ -15,14 +15,14 @@ from bench.rows import Row, faster
 from embed.decode import Preprocessing
 from embed.errors import LookalikeError
 from embed.parallel import CORES
-from train.batches import Batches
-from train.cache import ImageCache, write_cache
-from train.encoder import build_encoder
-from train.learner import Learner
-from train.recipe import compose
-from train.schedules import Clock
+from train.config.compose import compose
+from train.data.batches import Batches
+from train.data.cache import ImageCache, write_cache
+from train.distributed.context import Distributed, init_distributed
+from train.engine.learner import Learner
+from train.models.encoder import build_encoder
+from train.optim.schedules import Clock
 from train.settings import Settings
-from train.world import World, join_world
 
 _MIDWAY = Clock(step=500, total=1000, steps_per_epoch=10)  # nothing is frozen; the queue is in use
 _WARM_UP_STEPS = 3
@@ -30,7 +30,10 @@ _WARM_UP_STEPS = 3
 
 def measure(tiny: bool, compiled: bool) -> Iterator[Row]:
     backbone, size, batch, steps = ("test_resnet", 32, 8, 4) if tiny else ("resnet50", 224, 256, 48)
-    with join_world("cpu" if tiny else "cuda") as world, TemporaryDirectory() as scratch:
+    with (
+        init_distributed("cpu" if tiny else "cuda") as distributed,
+        TemporaryDirectory() as scratch,
+    ):
         paths = write_photos(Path(scratch), 8 * batch, side=2 * size)
         write_cache(Path(scratch, "cache"), paths, Preprocessing(size * 3 // 2))
         cache = ImageCache(Path(scratch, "cache"))
@@ -39,15 +42,17 @@ def measure(tiny: bool, compiled: bool) -> Iterator[Row]:
             settings = compose(
                 recipe="paper", method=method, backbone=small, size=64, batch_size=16
             )
-            yield from _against_the_cpu(settings, cache, world)
+            yield from _against_the_cpu(settings, cache, distributed)
         for method in ("swav", "byol"):
             options = {"backbone": backbone, "size": size, "batch_size": batch, "compile": compiled}
             settings = compose(None, recipe="paper", method=method, **options)
-            yield from _speed(settings, cache, paths, world, steps)
+            yield from _speed(settings, cache, paths, distributed, steps)
 
 
-def _against_the_cpu(settings: Settings, cache: ImageCache, world: World) -> Iterator[Row]:
-    def first_step(where: World, bf16: bool) -> tuple[float, Tensor]:
+def _against_the_cpu(
+    settings: Settings, cache: ImageCache, distributed: Distributed
+) -> Iterator[Row]:
+    def first_step(where: Distributed, bf16: bool) -> tuple[float, Tensor]:
         torch.manual_seed(0)
         encoder = build_encoder(settings)
         method = Learner(encoder, settings, where).method
@@ -59,10 +64,10 @@ def _against_the_cpu(settings: Settings, cache: ImageCache, world: World) -> Ite
         gradients = [p.grad.flatten() for p in method.parameters() if p.grad is not None]
         return loss.item(), torch.cat(gradients).double().cpu()
 
-    expected, expected_gradient = first_step(World(), bf16=False)
-    loss, gradient = first_step(world, bf16=False)
+    expected, expected_gradient = first_step(Distributed(), bf16=False)
+    loss, gradient = first_step(distributed, bf16=False)
     cosine = float(torch.cosine_similarity(gradient, expected_gradient, dim=0))
-    rounded, _ = first_step(world, bf16=True)
+    rounded, _ = first_step(distributed, bf16=True)
     for name, ours, peer, target in [
         ("fp32 loss", loss, expected, 0.999),
         ("fp32 gradient's cosine", cosine, 1, 0.99),
@@ -77,11 +82,11 @@ def _against_the_cpu(settings: Settings, cache: ImageCache, world: World) -> Ite
 
 
 def _speed(
-    settings: Settings, cache: ImageCache, paths: list[Path], world: World, steps: int
+    settings: Settings, cache: ImageCache, paths: list[Path], distributed: Distributed, steps: int
 ) -> Iterator[Row]:
     """The same learner behind three inputs, so that the usual loop has our fast step too."""
-    learner = Learner(build_encoder(settings), settings, world)
-    on_gpu = world.device.type == "cuda"
+    learner = Learner(build_encoder(settings), settings, distributed)
+    on_gpu = distributed.device.type == "cuda"
 
     def rate(inputs: Iterator[list[Tensor]], warm_up: int, may_wait: bool = False) -> float:
         for views in islice(inputs, warm_up):
@@ -97,7 +102,7 @@ def _speed(
             torch.cuda.synchronize()
         return steps * settings.batch_size / (time.perf_counter() - started)
 
-    batches = Batches(cache, settings, world).starting_at(0)
+    batches = Batches(cache, settings, distributed).starting_at(0)
     ours = rate(batches, _WARM_UP_STEPS)
     synthetic = rate(repeat(next(batches)), _WARM_UP_STEPS)
 
@@ -108,7 +113,7 @@ def _speed(
     layout = torch.channels_last
     loaded = (
         [
-            view.to(world.device, non_blocking=True).contiguous(memory_format=layout)
+            view.to(distributed.device, non_blocking=True).contiguous(memory_format=layout)
             for view in views
         ]
         for views in loader

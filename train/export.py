@@ -12,9 +12,8 @@ import typer
 from embed.console import command_line, run_command
 from embed.errors import LookalikeError
 from embed.home import folder_of, unused_name
-from train.extra import check_installed
-from train.recipe import parse
-from train.settings import Settings
+from train import check_installed
+from train.config.compose import parse
 
 app = command_line()
 
@@ -41,11 +40,11 @@ def export(
         raise LookalikeError("--weights goes with --stock")
     if name and folder_of("model", name).exists():
         raise LookalikeError(f"there is a model {name!r} already: choose another --name")
-    settings = parse(Settings, {"size": size, "weights": weights, "bands": bands})
+    settings = parse({"size": size, "weights": weights, "bands": bands})
     check_installed()
-    from train import sources
-    from train.package import package
-    from train.runs import all_runs, load_run
+    from train.engine.run_folder import all_runs, load_run
+    from train.exporting import sources
+    from train.exporting.package import package
 
     if (owner := all_runs().get(name or "")) and owner.resumable:
         raise LookalikeError(f"the run {name!r} will end under that name: choose another --name")

@@ -11,44 +11,51 @@ from embed.errors import LookalikeError
 from embed.files import folder_name
 from embed.home import folder_of, unused_name
 from embed.model import Model
-from train.batches import Batches, FeatureBatches
-from train.begin import begin
-from train.budget import Budget
-from train.cache import ImageCache
-from train.choices import check_divides
-from train.encoder import build_encoder
-from train.finish import finish, finish_seconds
-from train.health import CollapsedError, DivergedError
-from train.learner import Learner
-from train.loop import train
-from train.package import export_seconds, package
+from train.adapt.baseline import Baseline
+from train.adapt.prepare import prepare_run
+from train.adapt.selection import select_result, selection_seconds
+from train.config.choices import check_divides
+from train.data.batches import Batches, FeatureBatches
+from train.data.cache import ImageCache
+from train.distributed.context import Distributed, init_distributed
+from train.engine.budget import Budget
+from train.engine.diagnostics import CollapsedError, DivergedError
+from train.engine.learner import Learner
+from train.engine.loop import train
+from train.engine.run_folder import (
+    Run,
+    claim,
+    discard_leftovers,
+    find_unfinished,
+    new_name,
+    save_tensors,
+)
+from train.exporting.package import export_seconds, package
+from train.exporting.sources import from_run
+from train.models.encoder import build_encoder
 from train.report import write_report
-from train.runs import Run, claim, discard_leftovers, find_unfinished, new_name, save_tensors
 from train.settings import Settings
-from train.sources import from_run
-from train.start import Start
-from train.world import World, join_world
 
 
 def pretrain(images: Path, asked: Settings, name: str | None, budget: Budget) -> Model | None:
-    """Start the run, or resume it. Under torchrun, the first process alone exports a model."""
+    """Baseline the run, or resume it. Under torchrun, the first process alone exports a model."""
     with ExitStack() as claims:
-        with join_world(asked.device) as world:
+        with init_distributed(asked.device) as distributed:
             run = None
-            if world.leads:
+            if distributed.is_main:
                 discard_leftovers()
                 run = find_unfinished(images.resolve(), asked, name)
                 name = run.name if run else new_name(name or folder_name(images), bool(name))
                 claims.enter_context(claim(name))
-                run = run or begin(name, images, asked, world, budget)
-            run = world.from_leader(run)
+                run = run or prepare_run(name, images, asked, distributed, budget)
+            run = distributed.broadcast(run)
             assert run is not None
-            if world.leads:
+            if distributed.is_main:
                 claims.enter_context(_marking_failure(run))
-            _train(run, world, budget)
-        if not world.leads:
+            _train(run, distributed, budget)
+        if not distributed.is_main:
             return None
-        model = _conclude(run, world)
+        model = _conclude(run, distributed)
         run.finish()
         budget.report_overrun()
         say(f"report: {run.report}")
@@ -64,35 +71,35 @@ def _marking_failure(run: Run) -> Iterator[None]:
         raise
 
 
-def _train(run: Run, world: World, budget: Budget) -> None:
-    settings, cache, start = run.settings, ImageCache(run.cache), Start.load(run.cache)
-    check_divides(settings.batch_size, world)
+def _train(run: Run, distributed: Distributed, budget: Budget) -> None:
+    settings, cache, baseline = run.settings, ImageCache(run.cache), Baseline.load(run.cache)
+    check_divides(settings.batch_size, distributed)
     torch.manual_seed(settings.seed)
     encoder = build_encoder(settings, load_weights=False)
-    encoder.load_state_dict(start.weights)
+    encoder.load_state_dict(baseline.weights)
     if settings.minutes:
-        budget.reserve(finish_seconds(settings, start) + export_seconds(encoder))
-    if world.leads:
-        processes = f" with {world.size} processes" if world.size > 1 else ""
+        budget.reserve(selection_seconds(settings, baseline) + export_seconds(encoder))
+    if distributed.is_main:
+        processes = f" with {distributed.size} processes" if distributed.size > 1 else ""
         say(
             f"run {run.name}: {settings.method}, {settings.backbone} at {settings.size} px, "
-            f"{len(cache):,} images, on {world.device.type}{processes}"
+            f"{len(cache):,} images, on {distributed.device.type}{processes}"
         )
     batches = (
-        Batches(cache, settings, world, start.neighbours)
+        Batches(cache, settings, distributed, baseline.neighbours)
         if settings.adaptation
-        else FeatureBatches(*start.features, settings, world, start.neighbours)
+        else FeatureBatches(*baseline.features, settings, distributed, baseline.neighbours)
     )
     try:
-        train(run, Learner(encoder, settings, world), batches, world, budget)
+        train(run, Learner(encoder, settings, distributed), batches, distributed, budget)
     except torch.OutOfMemoryError as error:
         raise LookalikeError(
             "the GPU's memory is full: try --checkpoint-activations or a smaller --batch-size"
         ) from error
 
 
-def _conclude(run: Run, world: World) -> Model:
-    result = finish(run, world)
+def _conclude(run: Run, distributed: Distributed) -> Model:
+    result = select_result(run, distributed)
     for checkpoint, score in result.scores.items():
         best = "  ← kept" if score == max(result.scores.values()) else ""
         say(f"P@10 {score:5.1f}  {checkpoint}{best}")

@@ -13,10 +13,10 @@ import typer
 
 from embed.console import command_line, run_command, say
 from embed.home import folder_of, names_of
-from train.budget import Budget
-from train.extra import check_installed
-from train.recipe import compose
-from train.settings import Settings
+from train import check_installed
+from train.config.compose import compose
+from train.engine.budget import Budget
+from train.methods.registry import METHODS, OWNERS
 
 app = command_line()
 
@@ -51,10 +51,11 @@ def run(
 
 def _add_an_option_for_each_setting() -> None:
     *parameters, _ = inspect.signature(run).parameters.values()
-    for field in fields(Settings):
+    for field in {each.name: each for kind in METHODS.values() for each in fields(kind)}.values():
         if field.name != "views":  # a list of tables, which only a file can give
-            only = field.metadata["only"]
-            option = typer.Option(help=(f"({only}) " if only else "") + field.metadata["help"])
+            owner = f"({OWNERS[field.name]}) " if field.name in OWNERS else ""
+            choices = "|".join(METHODS) if field.name == "method" else None
+            option = typer.Option(help=owner + field.metadata["description"], metavar=choices)
             annotation = Annotated[field.type | None, option]  # type: ignore[name-defined]
             kind = inspect.Parameter.KEYWORD_ONLY
             parameters += [inspect.Parameter(field.name, kind, default=None, annotation=annotation)]

@@ -11,7 +11,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from tests.commands import ROOT, TINY, call, python, wait_for
 from train import export, run
-from train.runs import claim, load_run
+from train.engine.run_folder import claim, load_run
 
 
 @pytest.mark.parametrize("method", ["swav", "byol"])
@@ -65,7 +65,7 @@ def test_divergence_stops_the_run(patterns, home, capsys):
 
 def test_a_collapsed_model_is_never_exported(patterns, home, capsys, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr("train.pretrain.finish", lambda *_: sys.exit(1))  # as a kill would
+        patch.setattr("train.pretrain.select_result", lambda *_: sys.exit(1))  # as a kill would
         call(run.main, capsys, patterns, *TINY, "--epochs", 1)
     assert call(export.main, capsys, "patterns", "--name", "sound")[0] == 0
     assert "other images or" in call(run.main, capsys, patterns, "--name", "patterns")[2]

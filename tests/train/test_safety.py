@@ -16,11 +16,11 @@ from embed.errors import LookalikeError
 from embed.model import load_model
 from tests.commands import TINY, call, python
 from train import export, pretrain, run
-from train.budget import Budget
-from train.cache import ImageCache
-from train.encoder import build_encoder
-from train.recipe import compose
-from train.runs import load_run, load_tensors
+from train.config.compose import compose
+from train.data.cache import ImageCache
+from train.engine.budget import Budget
+from train.engine.run_folder import load_run, load_tensors
+from train.models.encoder import build_encoder
 from train.sample import write_sample
 from train.settings import Settings
 
@@ -73,7 +73,7 @@ def test_a_users_own_folders_are_untouched_and_break_nothing(patterns, home, cap
 def test_what_a_kill_leaves_is_cleared(patterns, home, capsys, no_onnx, tmp_path):
     (tmp_path / "killed.py").write_text(
         "import os, train.cache, train.run\n"
-        "train.cache.decode_all = lambda *_: os.kill(os.getpid(), 9)\n"
+        "train.data.cache.decode_all = lambda *_: os.kill(os.getpid(), 9)\n"
         "train.run.main()"
     )
     done = python("killed", patterns, *BRIEF, PYTHONPATH=os.pathsep.join([str(tmp_path), "."]))
@@ -112,7 +112,7 @@ def test_a_diverged_run_gives_up_its_name(patterns, capsys, no_onnx):
 
 def test_a_model_under_a_runs_name_is_not_taken_for_its_end(patterns, home, capsys, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(pretrain, "finish", lambda *_: sys.exit(1))  # as a kill would
+        patch.setattr(pretrain, "select_result", lambda *_: sys.exit(1))  # as a kill would
         call(run.main, capsys, patterns, *BRIEF)
     status, _, error = call(export.main, capsys, "patterns", "--name", "patterns")
     assert (status, "another --name" in error) == (1, True)

@@ -1,0 +1,137 @@
+"""What the adapt recipe adds around the method: the signal, the pairs, the metric, the clusters."""
+
+import numpy as np
+import pytest
+import scipy.linalg
+import torch
+import torch.nn.functional as F
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+from sklearn.metrics import adjusted_rand_score
+from sklearn.neighbors import NearestNeighbors
+
+from embed.decode import Preprocessing
+from embed.metrics import Labelled, retrieval
+from train.adapt.confusion import adaptation_for, confusion, size_matters
+from train.adapt.features import Features, nearest
+from train.adapt.prototypes import consolidate
+from train.adapt.whitening import fit_whitening
+from train.config.compose import compose
+from train.data.batches import Batches, FeatureBatches
+from train.data.cache import ImageCache, write_cache
+from train.distributed.context import Distributed
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+def test_nearest_is_exact_search():
+    vectors = torch.randn(1100, 8)
+    search = NearestNeighbors(n_neighbors=3, metric="cosine").fit(vectors.double().numpy())
+    np.testing.assert_array_equal(nearest(vectors, 3), search.kneighbors(return_distance=False))
+
+
+def test_confusion_runs_from_views_that_are_the_image_to_views_that_are_noise():
+    plain = torch.randn(256, 64)
+    figures = [confusion(Features(plain, plain + n * torch.randn(256, 64))) for n in (0.1, 3, 100)]
+    assert figures[0] == 0
+    assert 0.2 < figures[1] < 0.8
+    assert figures[2] > 0.95
+    assert [adaptation_for(figure) for figure in (0, 0.02, 0.06, 0.5)] == [0, 0, 0.5, 1]
+
+
+def test_copies_in_a_folder_are_not_confusion():
+    plain = torch.randn(64, 64).repeat(4, 1) + 0.05 * torch.randn(256, 64)
+    assert confusion(Features(plain, plain + 0.3 * torch.randn(256, 64))) == 0
+
+
+def test_the_metric_is_its_equation():
+    plain = 3 + torch.randn(50, 6) * torch.arange(1, 7)
+    views = plain + torch.randn(50, 6)
+    x, v = (F.normalize(part - plain.mean(0)).double().numpy() for part in (plain, views))
+
+    def power(rows, exponent, shrinkage):
+        covariance = sum(np.outer(row, row) for row in rows)
+        shrunk = covariance * 6 / np.trace(covariance) + shrinkage * np.eye(6)
+        return scipy.linalg.fractional_matrix_power(shrunk, exponent)
+
+    differences = [x[i] - v[j] for i in range(50) for j in np.argsort(-x @ x[i])[:4]]
+    whiten = power(differences, -1 / 2, 6 / 50)
+    weight = power([whiten @ row for row in (*x, *v)], 1 / 3, 6 / 50 / 4) @ whiten
+    expected = (views - plain.mean(0)).numpy() @ weight.T
+    np.testing.assert_allclose(fit_whitening(Features(plain, views))(views), expected, atol=1e-3)
+
+
+def test_the_metric_discounts_what_views_change():
+    labels, kinds = torch.arange(600) % 6, torch.randn(6, 8)
+    content = kinds[labels] + 0.3 * torch.randn(600, 8)
+    plain, views = (torch.cat([content, 3 * torch.randn(600, 16)], dim=1) for _ in range(2))
+    metric = fit_whitening(Features(plain[:400], views[:400]))
+    before, after = (
+        retrieval(Labelled(F.normalize(unseen).numpy(), labels[400:].numpy()))[0]
+        for unseen in (plain[400:], metric(plain[400:]))
+    )
+    assert after > 1.5 * before
+
+
+def test_duplicate_prototypes_merge_and_empty_ones_go():
+    kinds = torch.tensor([0] * 150 + [1] * 120 + [2] * 100 + [3] * 80 + [4] * 50)
+    embeddings = torch.eye(16)[kinds] + 0.05 * torch.randn(500, 16)
+    winners = 100 * kinds + 7 * torch.randint(3, (500,))
+    centres = consolidate(embeddings, winners, images=500)
+    assert len(centres) == 5
+    assert (embeddings @ centres.T).argmax(dim=1).tolist() == kinds.tolist()
+
+
+def test_a_larger_folder_keeps_finer_clusters():
+    angles = torch.linspace(0, 6.28, 2000)
+    ring, winners = torch.stack([angles.cos(), angles.sin()], dim=1), torch.arange(2000) // 20
+    small, large = (consolidate(ring, winners, images) for images in (2000, 200_000))
+    assert len(small) < len(large)
+    assert adjusted_rand_score(winners, (ring @ large.T).argmax(dim=1)) > 0.3
+
+
+@given(st.integers(16, 80), st.integers(1, 40), st.integers(1, 80), st.integers(0, 99))
+def test_every_cluster_has_a_member(images, prototypes, distinct, seed):
+    torch.manual_seed(seed)
+    embeddings = torch.randn(distinct, 5)[torch.randint(distinct, (images,))]
+    centres = consolidate(embeddings, torch.randint(prototypes, (images,)), images)
+    assert len((F.normalize(embeddings) @ centres.T).argmax(dim=1).unique()) == len(centres)
+    torch.testing.assert_close(centres.norm(dim=1), torch.ones(len(centres)))
+
+
+@pytest.mark.parametrize("share", [0.0, 0.25, 1.0])
+def test_the_second_view_shows_a_neighbour_as_often_as_asked(share, tmp_path):
+    paths = [tmp_path / f"{grey}.png" for grey in range(128)]
+    for grey, path in enumerate(paths):
+        Image.new("L", (8, 8), grey).save(path)
+    write_cache(tmp_path / "cache", paths, Preprocessing(8))
+    cache = ImageCache(tmp_path / "cache")
+    row_of = torch.from_numpy(cache.read(range(128))[:, 0, 0, 0]).argsort()
+    neighbours = (torch.arange(100)[:, None] + torch.tensor([1, 2])) % 100
+    options = {"backbone": "test_resnet", "size": 8, "views": [{"count": 2}]}
+    settings, numbers = compose(neighbour_share=share, **options), torch.arange(100)
+
+    images = Batches(cache, settings, Distributed(), neighbours).starting_at(0)
+    features = FeatureBatches(numbers, numbers, settings, Distributed(), neighbours).starting_at(0)
+    from_images = [
+        [row_of[(255 * view[:, 0, 0, 0]).round().long()] for view in next(images)] for _ in range(8)
+    ]
+    for steps in (from_images, [next(features) for _ in range(8)]):
+        first, second = map(torch.cat, zip(*steps, strict=True))
+        paired = first != second
+        assert paired.float().mean() == pytest.approx(share, abs=0.06)
+        assert (neighbours[first[paired]] == second[paired, None]).any(dim=1).all()
+
+
+def test_size_matters_only_if_it_clears_up_much_of_the_confusion():
+    plain, noise = torch.randn(2, 256, 16)
+    small, slightly_better, far_better = (
+        Features(plain, plain + n * noise) for n in (1.3, 1.1, 0.6)
+    )
+    assert size_matters(small, far_better)
+    assert not size_matters(small, slightly_better)
+    assert not size_matters(small, Features(*(part[:64] for part in far_better)))

@@ -1,0 +1,1 @@
+"""What precedes and follows training: probing, validation, whitening and clusters."""

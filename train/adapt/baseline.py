@@ -1,0 +1,32 @@
+"""What a run knows before its first step. It is kept with the run's images, until the run ends."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from torch import Tensor
+
+from train.adapt.features import Features
+from train.adapt.validation import Validation
+from train.engine.run_folder import load_tensors, save_tensors
+
+
+@dataclass(frozen=True)
+class Baseline:
+    weights: dict[str, Tensor]  # the encoder's
+    features: Features  # under those weights
+    neighbours: Tensor  # of each image that has features
+    confusion: float
+    seconds_per_image: float  # of a pass through the encoder
+    validation: Validation | None
+
+    def save(self, folder: Path) -> None:
+        fields = vars(self) | {"features": tuple(self.features)}
+        fields["judge"] = fields.pop("validation") and tuple(self.validation or ())
+        save_tensors(folder / "start.pt", fields)
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        fields = load_tensors(folder / "start.pt")
+        features, labelled = Features(*fields.pop("features")), fields.pop("judge")
+        return cls(**fields, features=features, validation=labelled and Validation(*labelled))

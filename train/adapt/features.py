@@ -1,0 +1,79 @@
+"""What an encoder makes of a sample of the training images, plain and augmented."""
+
+import time
+from collections.abc import Iterator
+from math import inf
+from typing import NamedTuple
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from embed.console import progress
+from train.data.augment import augment
+from train.data.batches import to_images
+from train.data.cache import ImageCache
+from train.data.draws import Draws, draw
+from train.models.encoder import Encoder
+from train.settings import Settings
+
+_FEWEST = 64  # however late it is
+_AT_ONCE = 16
+
+
+class Features(NamedTuple):
+    """A row for each of the cache's first images, which are a random sample."""
+
+    plain: Tensor
+    views: Tensor
+
+
+def extract(
+    encoder: Encoder,
+    cache: ImageCache,
+    settings: Settings,
+    count: int,
+    deadline: float = inf,
+    known: Features | None = None,
+) -> Features:
+    """The features of `count` images, or of as many as there is time for. It continues `known`."""
+    parts, count = [known] if known else [], min(count, len(cache))
+    with progress("looking") as update:
+        for start in range(len(known.plain) if known else 0, count, _AT_ONCE):
+            if start >= _FEWEST and time.monotonic() > deadline:
+                break
+            rows = range(start, min(start + _AT_ONCE, count))
+            images = to_images(torch.from_numpy(cache.read(rows)), encoder.device)
+            rng = np.random.default_rng([settings.seed, start])
+            draws = draw(settings.views[0], cache.aspects[rows], cache.side, rng)
+            on_device = Draws(*(torch.from_numpy(field).to(encoder.device) for field in draws))
+            views = augment(images, on_device, settings.views[0], encoder.size)
+            plain = F.interpolate(images, encoder.size, mode="bicubic", antialias=True).clamp_(0, 1)
+            parts.append(Features(encoder.infer(plain), encoder.infer(views)))
+            update(rows.stop, count)
+    return Features(*map(torch.cat, zip(*parts, strict=True)))
+
+
+def of_pixels(encoder: Encoder, pixels: Tensor) -> Tensor:
+    """The features of decoded images of the encoder's own size."""
+    batches = pixels.split(_AT_ONCE)
+    return torch.cat([encoder.infer(to_images(batch, encoder.device)) for batch in batches])
+
+
+def centred(features: Features) -> Features:
+    """Unit vectors from the sample's mean, since what all images share tells none apart."""
+    mean = features.plain.mean(dim=0)
+    return Features(*(F.normalize(part - mean) for part in features))
+
+
+def nearest(vectors: Tensor, k: int) -> Tensor:
+    """For each row, the `k` others with the highest cosines."""
+    return torch.cat([scores.topk(k).indices for scores in _cosines(F.normalize(vectors))])
+
+
+def _cosines(vectors: Tensor) -> Iterator[Tensor]:
+    for start in range(0, len(vectors), 1024):
+        scores = vectors[start : start + 1024] @ vectors.T
+        scores.diagonal(start).fill_(-inf)
+        yield scores

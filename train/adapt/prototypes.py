@@ -1,0 +1,70 @@
+"""From SwAV's prototypes to clusters that are worth browsing.
+
+Training wants more prototypes than there are kinds of image, and shares the images out equally. So
+it leaves duplicates, which are merged here, and prototypes that win no image, which are dropped.
+"""
+
+from math import sqrt
+
+import torch
+import torch.nn.functional as F
+from scipy.cluster.hierarchy import fcluster, linkage
+from scipy.spatial.distance import squareform
+from torch import Tensor, nn
+
+from train.adapt.features import nearest
+
+_NEIGHBOURS = 10
+_REFINEMENTS = 10
+
+
+class Prototypes(nn.Module):
+    """An embedding's cosine with each cluster's centre."""
+
+    centres: Tensor
+
+    def __init__(self, centres: Tensor) -> None:
+        super().__init__()
+        self.register_buffer("centres", centres)
+
+    def forward(self, features: Tensor) -> Tensor:
+        return F.linear(F.normalize(features), self.centres)
+
+
+def consolidate(embeddings: Tensor, winners: Tensor, images: int) -> Tensor:
+    """Cluster centres, the largest first, from a sample's embeddings and best prototypes.
+
+    `images` is the size of the whole folder: a larger one keeps finer clusters.
+    """
+    embeddings = F.normalize(embeddings)
+    labels = _merge(embeddings, _renumber(winners), least_lift=max(1.5, sqrt(images) / 20))
+    # The centres move into the space that is searched, and settle where their members lie.
+    for _ in range(_REFINEMENTS):
+        sizes = labels.bincount()
+        sums = embeddings.new_zeros(len(sizes), embeddings.shape[1]).index_add(
+            0, labels, embeddings
+        )
+        largest_first = sizes.argsort(descending=True, stable=True)
+        centres = F.normalize(sums[largest_first[: max(1, int((sizes > 1).sum()))]])
+        labels = (embeddings @ centres.T).argmax(dim=1)
+    return centres[labels.unique()]
+
+
+def _merge(embeddings: Tensor, labels: Tensor, least_lift: float) -> Tensor:
+    """Join groups whose members are neighbours `least_lift` times as often as by chance."""
+    groups = int(labels.max()) + 1
+    if groups == 1:
+        return labels
+    neighbours = nearest(embeddings, min(_NEIGHBOURS, len(labels) // 8))
+    pairs = labels[:, None] * groups + labels[neighbours]
+    links = pairs.flatten().bincount(minlength=groups**2).view(groups, groups).double()
+    links = links + links.T
+    lift = links * links.sum() / links.sum(dim=0).outer(links.sum(dim=0))
+    top = max(float(lift.max()), least_lift)
+    tree = linkage(squareform((top - lift).numpy(), checks=False), "average")
+    return _renumber(torch.from_numpy(fcluster(tree, top - least_lift, "distance"))[labels])
+
+
+def _renumber(labels: Tensor) -> Tensor:
+    numbers: Tensor = labels.unique(return_inverse=True)[1]
+    return numbers

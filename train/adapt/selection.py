@@ -1,0 +1,151 @@
+"""From a run's last checkpoint to what is exported: the weights, the metric and the clusters."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+
+import torch
+from torch import Tensor, nn
+
+from embed.errors import LookalikeError
+from train.adapt.baseline import Baseline
+from train.adapt.features import Features, extract, of_pixels
+from train.adapt.prototypes import consolidate
+from train.adapt.validation import Validation
+from train.adapt.whitening import fit_whitening
+from train.data.cache import ImageCache
+from train.distributed.context import Distributed
+from train.engine.diagnostics import COLLAPSED_SPREAD, CollapsedError, DivergedError, spread
+from train.engine.loop import MILESTONES
+from train.engine.run_folder import Run, load_tensors
+from train.methods.base import method_of
+from train.models.encoder import Encoder, build_encoder
+from train.settings import Settings
+
+Weights = dict[str, Tensor]
+
+START, END, AVERAGE = "start", "end", "end, averaged with the start"
+
+
+@dataclass(frozen=True)
+class Result:
+    weights: Weights  # the encoder's
+    metric: Weights | None
+    centres: Tensor | None  # of the clusters
+    steps: int
+    kept: str  # which checkpoint
+    scores: dict[str, float]  # the P@10 of each on --eval
+    before: Tensor  # the sample's embeddings at the start
+    after: Tensor
+
+
+def candidates_of(settings: Settings) -> list[str]:
+    """The checkpoints that --eval chooses between."""
+    if not settings.adaptation:
+        return [START]
+    return [START, *MILESTONES, END, *([AVERAGE] if settings.pretrained else [])]
+
+
+def selection_seconds(settings: Settings, start: Baseline) -> float:
+    passes = 2 * len(start.features.plain) if settings.adaptation else 0
+    if start.validation:
+        passes += len(start.validation.labels) * len(candidates_of(settings))
+    return 5 + 1.1 * passes * start.seconds_per_image
+
+
+@torch.no_grad()
+def select_result(run: Run, distributed: Distributed) -> Result:
+    settings, state = run.settings, run.load_checkpoint()
+    if state is None:
+        raise LookalikeError(f"the run {run.name!r} has no checkpoint yet")
+    start, images = Baseline.load(run.cache), ImageCache(run.cache)
+    encoder = build_encoder(settings, load_weights=False).place(distributed, settings.bf16)
+    checkpoints = _checkpoints(run, start, _part(state["method"], "encoder."))
+
+    @cache
+    def features_of(name: str) -> Features:
+        if name == START:
+            return start.features
+        encoder.load_state_dict(checkpoints[name])
+        return _checked(extract(encoder, images, settings, len(start.features.plain)))
+
+    @cache
+    def whitening_of(name: str) -> nn.Module:
+        return fit_whitening(features_of(name)) if settings.metric else nn.Identity()
+
+    kept = {0.0: START, 1.0: END}.get(settings.adaptation or 0.0, AVERAGE)
+    metric: nn.Module
+    if start.validation:
+        kept, metric, scores = _best(checkpoints, encoder, start.validation, whitening_of)
+    else:
+        metric, scores = whitening_of(kept), {}
+    features = _checked(features_of(kept)).plain
+    embeddings, centres = metric(features), None
+    if head := method_of(settings).cluster_head(encoder.dim, settings):
+        head.load_state_dict(_part(state["method"], "head."))
+        # In training mode, since BatchNorm's statistics were gathered under other weights.
+        centres = consolidate(embeddings, head(features).argmax(dim=1), len(images))
+    return Result(
+        weights=checkpoints[kept],
+        metric=metric.state_dict() or None,
+        centres=centres,
+        steps=state["step"],
+        kept=kept,
+        scores=scores,
+        before=start.features.plain,
+        after=embeddings,
+    )
+
+
+def _checkpoints(run: Run, start: Baseline, end: Weights) -> dict[str, Weights]:
+    share = run.settings.adaptation
+    if not share:
+        return {START: start.weights}
+    files = {name: run.cache / f"{name}.pt" for name in MILESTONES}
+    found = {name: load_tensors(file) for name, file in files.items() if file.exists()}
+    found = {START: start.weights, **found, END: end}
+    if share < 1 or run.settings.pretrained:
+        share = share if share < 1 else 0.5
+        found[AVERAGE] = {
+            key: start.weights[key].lerp(value, share) if value.is_floating_point() else value
+            for key, value in end.items()
+        }
+    return found
+
+
+def _best(
+    checkpoints: dict[str, Weights],
+    encoder: Encoder,
+    validation: Validation,
+    whitening_of: Callable[[str], nn.Module],
+) -> tuple[str, nn.Module, dict[str, float]]:
+    """A metric takes a pass over the sample, so only the start and the best one get theirs."""
+    labelled, scores = {}, {}
+    entrants: dict[str, tuple[str, nn.Module]] = {}
+    for name, weights in checkpoints.items():
+        encoder.load_state_dict(weights)
+        labelled[name] = of_pixels(encoder, validation.pixels)
+        entrants[name], scores[name] = (name, nn.Identity()), validation.p_at_10(labelled[name])
+    for name in dict.fromkeys([START, max(scores, key=scores.__getitem__)]):
+        if isinstance(metric := whitening_of(name), nn.Linear):
+            label = f"{name}, with the metric"
+            entrants[label], scores[label] = (
+                (name, metric),
+                validation.p_at_10(metric(labelled[name])),
+            )
+    return *entrants[max(scores, key=scores.__getitem__)], scores
+
+
+def _checked(features: Features) -> Features:
+    """Before the metric, whose centring would blow a collapsed model's noise up."""
+    if not features.plain.isfinite().all():
+        raise DivergedError("the model's output")
+    if spread(features.plain) < COLLAPSED_SPREAD:
+        raise CollapsedError("it maps all images to one point, so it is not exported")
+    return features
+
+
+def _part(weights: Weights, prefix: str) -> Weights:
+    return {
+        key.removeprefix(prefix): value for key, value in weights.items() if key.startswith(prefix)
+    }

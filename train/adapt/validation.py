@@ -1,0 +1,34 @@
+"""The labelled images of `--eval`. They choose between checkpoints, and never give a gradient."""
+
+from pathlib import Path
+from typing import NamedTuple, Self
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from embed.decode import Preprocessing, decode_all
+from embed.labels import check_scorable
+from embed.metrics import Labelled, retrieval
+
+MOST_LABELLED, FEWEST_LABELLED = 2000, 200
+
+
+class Validation(NamedTuple):
+    pixels: Tensor
+    labels: Tensor
+
+    @classmethod
+    def decode(cls, classes: dict[Path, str], preprocessing: Preprocessing, most: int) -> Self:
+        paths = list(classes)
+        sample = [paths[row] for row in np.random.default_rng(0).permutation(len(paths))[:most]]
+        decoded = dict(decode_all(sample, preprocessing))
+        names = [classes[path] for path in decoded]
+        check_scorable(names, "the readable part of --eval")
+        pixels = np.stack([image.pixels for image in decoded.values()])
+        labels = np.unique(names, return_inverse=True)[1]
+        return cls(torch.from_numpy(pixels), torch.from_numpy(labels))
+
+    def p_at_10(self, embeddings: Tensor) -> float:
+        return retrieval(Labelled(F.normalize(embeddings).numpy(), self.labels.numpy()))[0]

@@ -1,0 +1,1 @@
+"""From options, files and recipes to settings, and the choices that they leave open."""

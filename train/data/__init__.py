@@ -1,0 +1,1 @@
+"""The decoded images, and the augmented views of each step."""

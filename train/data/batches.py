@@ -1,0 +1,120 @@
+"""The views for each step. They depend on the seed and the step alone.
+
+So a resumed run sees what an unbroken one would, and several processes together see what one would.
+"""
+
+from collections.abc import Iterator
+from functools import lru_cache
+from itertools import count
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from embed.parallel import map_ahead
+from train.data.augment import augment
+from train.data.cache import ImageCache
+from train.data.draws import Draws, draw
+from train.distributed.context import Distributed
+from train.models.backbones import side_of
+from train.settings import Settings
+
+Rows = NDArray[np.int64]
+
+_ORDER, _VIEWS, _PARTNERS = range(3)  # separate random streams
+
+
+def to_images(pixels: Tensor, device: torch.device) -> Tensor:
+    """Decoded bytes to RGB planes in [0, 1]."""
+    planes = pixels.to(device, non_blocking=True).permute(0, 3, 1, 2)
+    return planes.to(torch.float32, memory_format=torch.contiguous_format).div_(255)
+
+
+class Batches:
+    """The second view is of an image's partner: the image itself, or one of its `neighbours`."""
+
+    def __init__(
+        self,
+        cache: ImageCache,
+        settings: Settings,
+        distributed: Distributed,
+        neighbours: Tensor | None = None,
+    ) -> None:
+        self.cache, self.settings, self.distributed = cache, settings, distributed
+        self.steps_per_epoch = len(cache) // settings.batch_size
+        self._neighbours = neighbours if settings.neighbour_share else None
+        self._views = [view for view in settings.views for _ in range(view.count)]
+        self._sizes = [side_of(view, settings) for view in self._views]
+        self._augment = torch.compile(augment, dynamic=False) if settings.compile else augment
+
+    def starting_at(self, step: int) -> Iterator[list[Tensor]]:
+        device = self.distributed.device
+        for pixels, all_draws in map_ahead(self._load, count(step), ahead=2, threads=2):
+            images, views = [to_images(part, device) for part in pixels], []
+            for number, (view, size) in enumerate(zip(self._views, self._sizes, strict=True)):
+                draws = Draws(*(field.to(device, non_blocking=True) for field in all_draws[number]))
+                views.append(self._augment(images[-1 if number == 1 else 0], draws, view, size))
+            yield views
+
+    def _load(self, step: int) -> tuple[list[Tensor], list[Draws[Tensor]]]:
+        side, mine = self.cache.side, self.distributed.local_rows(self.settings.batch_size)
+        rows, partners = _pairs(step, len(self.cache), self.settings, self._neighbours)
+        # Only page-locked memory is copied to a GPU without waiting.
+        pinned = self.distributed.device.type == "cuda"
+        pixels = []
+        for part in [rows] if partners is rows else [rows, partners]:
+            shape = len(part[mine]), side, side, 3
+            pixels.append(torch.empty(shape, dtype=torch.uint8, pin_memory=pinned))
+            self.cache.read_into(pixels[-1].numpy(), part[mine].tolist())
+
+        rng = np.random.default_rng([self.settings.seed, _VIEWS, step])
+        all_draws = []
+        for number, view in enumerate(self._views):
+            draws = draw(view, self.cache.aspects[partners if number == 1 else rows], side, rng)
+            fields = (torch.from_numpy(field[mine]) for field in draws)
+            all_draws.append(Draws(*(field.pin_memory() if pinned else field for field in fields)))
+        return pixels, all_draws
+
+
+class FeatureBatches:
+    """For a backbone that is not trained: its features of each image, and of a partner's view."""
+
+    def __init__(
+        self,
+        plain: Tensor,
+        views: Tensor,
+        settings: Settings,
+        distributed: Distributed,
+        neighbours: Tensor,
+    ) -> None:
+        self._features = plain.to(distributed.device), views.to(distributed.device)
+        self._settings, self._distributed, self._neighbours = settings, distributed, neighbours
+        self.steps_per_epoch = max(1, len(plain) // settings.batch_size)
+
+    def starting_at(self, first: int) -> Iterator[list[Tensor]]:
+        mine = self._distributed.local_rows(self._settings.batch_size)
+        for step in count(first):
+            pair = _pairs(step, len(self._neighbours), self._settings, self._neighbours)
+            yield [part[rows[mine]] for part, rows in zip(self._features, pair, strict=True)]
+
+
+def _pairs(step: int, images: int, settings: Settings, neighbours: Tensor | None) -> list[Rows]:
+    """A step's images, and their partners."""
+    size = settings.batch_size
+    epoch, position = divmod(step, max(1, images // size))
+    rows = np.resize(_order(images, settings.seed, epoch)[position * size :][:size], size)
+    if neighbours is None:
+        return [rows, rows]
+    rng = np.random.default_rng([settings.seed, _PARTNERS, step])
+    paired = rng.random(size) < (settings.neighbour_share or 0)
+    # Neighbours are known within a sample, so an image from outside it gives up its place.
+    known, k = neighbours.shape
+    rows = np.where(paired, rows % known, rows)
+    chosen = neighbours.numpy()[rows % known, rng.integers(k, size=size)]
+    return [rows, np.where(paired, chosen, rows)]
+
+
+@lru_cache(maxsize=2)
+def _order(images: int, seed: int, epoch: int) -> Rows:
+    return np.random.default_rng([seed, _ORDER, epoch]).permutation(images)

@@ -1,0 +1,99 @@
+"""The processes that train together under torchrun, or the one that trains alone."""
+
+import ctypes
+import os
+import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from embed.errors import LookalikeError
+
+Message = TypeVar("Message")
+
+# The others wait while the first process decodes the whole data set.
+_PATIENCE = timedelta(hours=12)
+CPU = torch.device("cpu")
+
+
+@dataclass(frozen=True)
+class Distributed:
+    device: torch.device = CPU
+    rank: int = 0
+    size: int = 1
+    hosts: Any = None  # a group that talks over the CPUs, and so never waits for a GPU
+
+    @property
+    def is_main(self) -> bool:
+        return self.rank == 0
+
+    @property
+    def has_bf16(self) -> bool:
+        """Whether the device computes in bfloat16 itself. Emulating it is slower than float32."""
+        if self.device.type == "cuda":
+            return bool(torch.cuda.is_bf16_supported(including_emulation=False))
+        return bool(torch.cpu._is_avx512_bf16_supported())
+
+    def local_rows(self, total: int) -> slice:
+        each = total // self.size
+        return slice(self.rank * each, (self.rank + 1) * each)
+
+    def gather(self, rows: Tensor) -> Tensor:
+        """Every process's rows, in rank order and without gradient."""
+        if self.size == 1:
+            return rows.detach()
+        parts = [torch.empty_like(rows) for _ in range(self.size)]
+        dist.all_gather(parts, rows.detach().contiguous())
+        return torch.cat(parts)
+
+    def all_reduce_max(self, *numbers: int) -> list[int]:
+        """For each number, the largest that any process gave."""
+        votes = torch.tensor(numbers)
+        if self.size > 1:
+            dist.all_reduce(votes, dist.ReduceOp.MAX, self.hosts)
+        return votes.tolist()
+
+    def broadcast(self, message: Message) -> Message:
+        box = [message]
+        if self.size > 1:
+            dist.broadcast_object_list(box, src=0, group=self.hosts)
+        return box[0]
+
+
+@contextmanager
+def init_distributed(device_name: str) -> Iterator[Distributed]:
+    device = _choose_device(device_name)
+    if device.type == "cpu":
+        _keep_freed_memory()
+    if int(os.environ.get("WORLD_SIZE", 1)) == 1:
+        yield Distributed(device)
+        return
+    dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
+    hosts = dist.new_group(backend="gloo", timeout=_PATIENCE)
+    yield Distributed(device, dist.get_rank(), dist.get_world_size(), hosts)
+    # Not after an error: it would wait for processes that are waiting for this one.
+    dist.destroy_process_group()
+
+
+def _choose_device(name: str) -> torch.device:
+    if name == "cuda" and not torch.cuda.is_available():
+        raise LookalikeError("CUDA cannot be used: PyTorch finds no GPU")
+    if name == "cpu" or not torch.cuda.is_available():
+        return CPU
+    device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
+    torch.cuda.set_device(device)
+    return device
+
+
+def _keep_freed_memory() -> None:
+    """glibc hands large blocks back to the kernel, so each step would fault them all in again."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3
+        for option in (trim_threshold, mmap_threshold):
+            ctypes.CDLL(None).mallopt(option, 2**31 - 1)

@@ -1,0 +1,1 @@
+"""From PyTorch to a model's checked ONNX files."""

@@ -1,0 +1,57 @@
+"""A model's int8 file, and the check that decides whether it is used."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+
+from embed.decode import Pixels
+from embed.outputs import Vectors
+from train.exporting.int8.convolutions import OPERATORS, quantise_convolutions
+from train.exporting.int8.linear import quantise_linear
+
+LEAST_MEAN_COSINE = 0.99
+# In a narrow domain all images lie within that cosine of each other, so the ranking is checked too.
+LEAST_NEIGHBOURS_KEPT = 0.85
+_NEIGHBOURS = 5
+
+
+def write_int8(fp32: Path, int8: Path, pixels: Pixels) -> None:
+    """Scales are fixed here, from `pixels`. Dynamic ones would tie an embedding to its batch."""
+    graph = onnx.load(fp32, load_external_data=False).graph
+    trunk, weights = _trunk(graph), {initializer.name for initializer in graph.initializer}
+    if linear := {n.name for n in trunk if n.op_type == "MatMul" and n.input[1] in weights}:
+        quantise_linear(fp32, int8, linear, pixels)
+        return
+    # What follows the last pooling is the final normalisation, which must stay exact.
+    pooling = next((i for i, node in enumerate(trunk) if node.op_type == "ReduceMean"), 0)
+    names = {node.name for node in trunk[pooling:] if node.op_type in OPERATORS}
+    quantise_convolutions(fp32, int8, names, pixels)
+
+
+def agreement(exact: Vectors, rounded: Vectors) -> dict[str, Any]:
+    """How well two embeddings of the same images agree, and whether that is well enough."""
+    cosine = float(np.mean(np.sum(exact * rounded, axis=1)))
+    pairs = zip(_nearest(exact), _nearest(rounded), strict=True)
+    kept = float(np.mean([np.isin(wanted, found) for wanted, found in pairs]))
+    return {
+        "images": len(exact),
+        "mean_cosine": cosine,
+        "neighbours_kept": kept,
+        "passed": cosine >= LEAST_MEAN_COSINE and kept >= LEAST_NEIGHBOURS_KEPT,
+    }
+
+
+def _nearest(vectors: Vectors) -> Any:
+    return np.argsort(-vectors @ vectors.T, axis=1)[:, 1 : _NEIGHBOURS + 1]
+
+
+def _trunk(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
+    """The nodes that lead to the embeddings, the last first. The cluster head stays in float."""
+    needed, trunk = {"embeddings"}, []
+    for node in reversed(graph.node):
+        if needed.intersection(node.output):
+            needed.update(node.input)
+            trunk.append(node)
+    return trunk

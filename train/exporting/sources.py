@@ -1,0 +1,131 @@
+"""What can be exported: a run, a stock backbone, or a checkpoint that SwAV's authors published."""
+
+import re
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from timm.layers import resample_abs_pos_embed
+from torch import Tensor, nn
+
+from embed.decode import Preprocessing, parse_bands, survey
+from embed.errors import LookalikeError
+from embed.files import find_images
+from train.adapt.prototypes import Prototypes
+from train.adapt.selection import Result, select_result
+from train.distributed.context import Distributed
+from train.engine.run_folder import Run, load_tensors
+from train.methods.registry import SwavSettings
+from train.methods.swav import Head
+from train.models.encoder import Encoder, build_encoder
+from train.settings import Settings
+
+
+@dataclass(frozen=True)
+class Source:
+    encoder: Encoder
+    metric: nn.Module
+    cluster_head: nn.Module | None
+    images: list[Path]  # to check the export with, and to calibrate its int8 file
+    preprocessing: Preprocessing
+    provenance: dict[str, Any]
+
+
+def from_run(run: Run, size: int | None = None, calibrate: Path | None = None) -> Source:
+    if calibrate is None and not run.images.is_dir():
+        raise LookalikeError(f"the run's images are no longer in {run.images}: give --calibrate")
+    result = (
+        Result(**load_tensors(run.result))
+        if run.result.exists()
+        else select_result(run, Distributed())
+    )
+    settings = replace(run.settings, size=size or run.settings.size, views=())
+    encoder, weights = build_encoder(settings, load_weights=False), result.weights
+    if settings.size != run.settings.size:
+        weights = _with_resized_positions(weights, encoder)
+    _load(encoder, weights, f"the run {run.name!r} does not fit a size of {encoder.size} px")
+    metric = nn.Linear(encoder.dim, encoder.dim) if result.metric else nn.Identity()
+    metric.load_state_dict(result.metric or {})
+    head = None if result.centres is None else Prototypes(result.centres)
+    # Without paths: a model is often passed on.
+    paths = {"weights": settings.weights and "a local file", "eval": settings.eval and "a folder"}
+    provenance = {
+        "method": settings.method,
+        "backbone": settings.backbone,
+        "run": run.name,
+        "steps": result.steps,
+        "checkpoint": result.kept,
+        "settings": asdict(run.settings) | paths,
+    }
+    images = find_images(calibrate or run.images, report=lambda _: None)
+    preprocessing = Preprocessing(encoder.size, run.levels, bands=parse_bands(settings.bands))
+    return Source(encoder, metric, head, images, preprocessing, provenance)
+
+
+def from_stock(settings: Settings, calibrate: Path | None) -> Source:
+    provenance = {"method": "stock", "backbone": settings.backbone}
+    return _calibrated(build_encoder(settings), None, settings, calibrate, provenance)
+
+
+def from_published(file: Path, asked: Settings, calibrate: Path | None) -> Source:
+    """The architecture is read off the tensors' names and shapes."""
+    state = load_tensors(file)
+    state = {
+        str(key).removeprefix("module."): value
+        for key, value in state.get("state_dict", state).items()
+    }
+    if not {"conv1.weight", "layer3.0.conv3.weight"} <= state.keys():
+        raise LookalikeError(f"{file} is not a ResNet in the layout of SwAV's checkpoints")
+    blocks = sum(re.fullmatch(r"layer\d\.\d+\.conv1\.weight", key) is not None for key in state)
+    backbone, width = f"resnet{3 * blocks + 2}", len(state["conv1.weight"]) // 64
+    settings = replace(asked, backbone=backbone, width=width, pretrained=False)
+    encoder = build_encoder(settings)
+    encoder.std[0] = 0.228  # what these weights were trained with; ImageNet's usual figure is 0.229
+
+    heads = {key: state.pop(key) for key in [*state] if key.startswith(("projection_", "proto"))}
+    _load(encoder.backbone, state, f"{file} does not fit a {backbone} of width {width}")
+    head = None
+    if {"projection_head.0.weight", "prototypes.weight"} <= heads.keys():
+        prototypes, dim = heads["prototypes.weight"].shape
+        hidden = len(heads["projection_head.0.weight"])
+        widths = SwavSettings(hidden_dim=hidden, projection_dim=dim, prototypes=prototypes)
+        head = Head(encoder.dim, widths)
+        heads = {key.replace("projection_head", "projector"): value for key, value in heads.items()}
+        _load(head, heads, f"the projection head in {file} is not SwAV's")
+        head.normalise_prototypes()
+    provenance = {"method": "swav", "backbone": backbone, "width": width, "checkpoint": file.name}
+    return _calibrated(encoder, head, settings, calibrate, provenance)
+
+
+def _calibrated(
+    encoder: Encoder,
+    head: Head | None,
+    settings: Settings,
+    folder: Path | None,
+    provenance: dict[str, Any],
+) -> Source:
+    images, bands = find_images(folder) if folder else [], parse_bands(settings.bands)
+    levels = survey(images, bands=bands).levels if images else None
+    preprocessing = Preprocessing(encoder.size, levels, bands=bands)
+    return Source(encoder, nn.Identity(), head, images, preprocessing, provenance)
+
+
+def _with_resized_positions(weights: dict[str, Any], encoder: Encoder) -> dict[str, Any]:
+    """A vision transformer has one position embedding for each patch."""
+    net = encoder.backbone
+    if not isinstance(getattr(net, "pos_embed", None), Tensor):
+        return weights
+    prefix = 0 if getattr(net, "no_embed_class", False) else getattr(net, "num_prefix_tokens", 0)
+    return weights | {
+        key: resample_abs_pos_embed(value, net.patch_embed.grid_size, num_prefix_tokens=prefix)
+        for key, value in weights.items()
+        if key.endswith("backbone.pos_embed")
+    }
+
+
+def _load(module: nn.Module, weights: dict[str, Any], problem: str) -> None:
+    try:
+        module.load_state_dict(weights)
+    except RuntimeError as error:
+        detail = str(error).splitlines()[-1].strip()[:200]
+        raise LookalikeError(f"{problem}: {detail}") from error

@@ -1,0 +1,1 @@
+"""The encoder f_θ, on any timm backbone."""

@@ -1,0 +1,98 @@
+"""The encoder f_θ: any timm backbone, behind its own input normalisation."""
+
+from contextlib import nullcontext
+from typing import Any, Self
+
+import torch
+from timm.models import group_parameters
+from torch import Tensor, nn
+
+from embed.errors import LookalikeError, first_line
+from train.distributed.context import Distributed
+from train.models.backbones import create_backbone, side_of
+from train.settings import Settings, View
+
+
+class Encoder(nn.Module):
+    """RGB images in [0, 1] to `dim` features."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, backbone: Any, size: int) -> None:
+        super().__init__()
+        self.backbone, self.size = backbone, size
+        self.bf16 = False
+        for name in ("mean", "std"):
+            self.register_buffer(name, torch.tensor(backbone.pretrained_cfg[name]).view(-1, 1, 1))
+        self.dim = self.try_size(size)
+
+    def forward(self, images: Tensor) -> Tensor:
+        if images.dim() == 2:  # features already: a backbone that is not trained runs only once
+            return images
+        images = (images - self.mean) / self.std
+        with torch.autocast(images.device.type, torch.bfloat16) if self.bf16 else nullcontext():
+            features: Tensor = self.backbone(images)
+        return features.to(images.dtype)  # the heads, losses and Sinkhorn keep full precision
+
+    @torch.no_grad()
+    def infer(self, images: Tensor) -> Tensor:
+        """Features as the exported model gives them, on the host."""
+        try:
+            features: Tensor = self.eval()(images.contiguous(memory_format=torch.channels_last))
+            return features if features.is_meta else features.cpu()
+        finally:
+            self.train()
+
+    def place(self, distributed: Distributed, bf16: bool) -> Self:
+        self.bf16 = bf16 and distributed.has_bf16
+        self.to(distributed.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        return self
+
+    @property
+    def device(self) -> torch.device:
+        return self.mean.device
+
+    def try_size(self, size: int) -> int:
+        """The number of features, or an error if the backbone cannot take this size."""
+        try:
+            return self.infer(torch.zeros(1, 3, size, size)).shape[1]
+        except (RuntimeError, AssertionError, ValueError) as error:
+            raise LookalikeError(
+                f"the backbone cannot take images of {size} px: {first_line(error)}"
+            ) from error
+
+    @property
+    def has_batch_norm(self) -> bool:
+        return any(isinstance(layer, nn.modules.batchnorm._BatchNorm) for layer in self.modules())
+
+    def freeze_all_but(self, share: float) -> None:
+        """Leave only the last blocks to learn. The stem counts as the first."""
+        groups = group_parameters(self.backbone, self.backbone.group_matcher(), return_values=True)
+        blocks = [groups[depth] for depth in sorted(groups)]
+        for block in blocks[: len(blocks) - max(1, round(share * len(blocks)))]:
+            for parameter in block:
+                parameter.requires_grad_(False)
+
+
+def pad_single_pixels(encoder: Encoder) -> None:
+    """In bfloat16, oneDNN's weight gradient of a strided kernel on one pixel is garbage."""
+
+    def pad(_: nn.Module, inputs: tuple[Tensor]) -> Tensor | None:
+        height, width = (side == 1 for side in inputs[0].shape[2:])
+        return nn.functional.pad(inputs[0], (0, width, 0, height)) if height or width else None
+
+    for layer in encoder.modules():
+        # Such a layer reads a zero there anyway, and still has one output.
+        if isinstance(layer, nn.Conv2d) and min(layer.stride) > 1 and layer.padding != (0, 0):
+            layer.register_forward_pre_hook(pad)
+
+
+def build_encoder(settings: Settings, load_weights: bool = True) -> Encoder:
+    """`load_weights=False` skips the download when a checkpoint is about to replace them."""
+    size = side_of(View(), settings)
+    others = {side_of(view, settings) for view in settings.views} - {size}
+    encoder = Encoder(create_backbone(settings, size, bool(others), load_weights), size)
+    for other in others:
+        encoder.try_size(other)
+    return encoder

@@ -1,0 +1,1 @@
+"""The LARS optimiser, and the schedules."""
