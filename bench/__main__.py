@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from bench.rows import print_rows
-from embed.console import command_line, run_command, say
+from embed.system.console import command_line, run_command, say
 
 app = command_line("Measure Lookalike beside its peers.")
 

@@ -7,8 +7,8 @@ import zlib
 from pathlib import Path
 
 from embed.errors import LookalikeError
-from embed.home import folder_of
 from embed.model import Model, load_model
+from embed.system.home import folder_of
 
 DINOV2 = "vit_small_patch14_dinov2.lvd142m"
 RESNET, SMALL_MODEL = "resnet50.tv_in1k", "resnet18.tv_in1k"

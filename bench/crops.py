@@ -8,20 +8,20 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from embed.atomic import atomically
-from embed.console import progress
 from embed.decode import Pixels, Preprocessing, decode_all
 from embed.embedder import Embedder
-from embed.files import find_images, folder_name
-from embed.home import home
+from embed.images.files import find_images, folder_name
 from embed.outputs import Outputs, Vectors
-from embed.parallel import map_ahead
-from index import records, vectors
+from embed.system.atomic import atomically
+from embed.system.console import progress
+from embed.system.home import home
+from embed.system.parallel import map_ahead
 from index.backend import Entry
 from index.files import File
+from index.local import records, vectors
+from index.local.store import Store
 from index.metadata import Patch
-from index.sketch import DTYPE, LENGTH
-from index.store import Store
+from index.perceptual_hash import DTYPE, LENGTH
 
 _AT_ONCE = 64
 

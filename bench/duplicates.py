@@ -10,8 +10,8 @@ import numpy as np
 from PIL import Image
 
 from bench.rows import Row, faster
-from embed.files import find_images
-from embed.home import folder_of, unused_name
+from embed.images.files import find_images
+from embed.system.home import folder_of, unused_name
 from index.collection import Collection
 
 _COPIES = 400

@@ -18,10 +18,10 @@ from bench.peers import run_peer
 from bench.rows import Row, faster, smaller
 from embed.decode import decode
 from embed.embedder import Embedder
-from embed.files import find_images
-from embed.home import folder_of, unused_name
-from embed.parallel import CORES, in_lists
-from embed.session import Session
+from embed.images.files import find_images
+from embed.runtime.session import Session
+from embed.system.home import folder_of, unused_name
+from embed.system.parallel import CORES, in_lists
 
 _PHOTOS, _SMALL_IMAGES, _BATCH = 160, 50_000, 8
 

@@ -15,14 +15,14 @@ from torch import nn
 from bench.commands import DINOV2, RESNET
 from bench.photos import write_photos
 from bench.rows import Row, faster
-from embed.console import say
-from embed.cuda import CUDA, FP16_SCORE_ERROR, LEAST_FP16_COSINE, NoCudaError
 from embed.decode import Pixels, Preprocessing, decode_all
 from embed.embedder import Embedder
-from embed.fixed_batches import SIZES, FixedBatches
 from embed.model import Model
 from embed.outputs import Outputs
-from embed.session import CPU, Session
+from embed.runtime.cuda import CUDA, FP16_SCORE_ERROR, MIN_FP16_COSINE, NoCudaError
+from embed.runtime.fixed_batches import SIZES, FixedBatches
+from embed.runtime.session import CPU, Session
+from embed.system.console import say
 from train.exporting.package import package
 from train.exporting.sources import Source
 from train.models.encoder import Encoder
@@ -63,11 +63,11 @@ def _served(model: Model, tiny: bool) -> tuple[str, Run]:
 
 def _checks(model: Model, ours: Run, pixels: Pixels) -> Iterator[Row]:
     together = ours(pixels)
-    exact = together.least_cosine(Session(model.file("fp32"))(pixels), FP16_SCORE_ERROR)
-    yield faster("least cosine with the CPU", exact, 1, LEAST_FP16_COSINE)
+    exact = together.min_cosine(Session(model.file("fp32"))(pixels), FP16_SCORE_ERROR)
+    yield faster("least cosine with the CPU", exact, 1, MIN_FP16_COSINE)
     # These parts use every size, mostly with padding.
     parts = np.split(pixels, [1, 3, 8, 25])
-    alone = Outputs.joined(map(ours, parts)).least_cosine(together, FP16_SCORE_ERROR)
+    alone = Outputs.joined(map(ours, parts)).min_cosine(together, FP16_SCORE_ERROR)
     yield faster("least cosine across batch sizes", alone, 1, 0.9999)
 
 

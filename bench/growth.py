@@ -22,8 +22,8 @@ from bench.callers import bentoml, data_uri, serving
 from bench.commands import SMALL_MODEL, run, stock
 from bench.crops import write_crops
 from bench.rows import Row, smaller
-from embed.files import find_images
-from embed.home import folder_of
+from embed.images.files import find_images
+from embed.system.home import folder_of
 from index.collection import Collection
 
 # How much longer a job may take at ten times the size, with room for the machine's drift.

@@ -16,14 +16,14 @@ from bench.commands import RESNET, SMALL_MODEL, stock
 from bench.crops import embed_crops, fill
 from bench.peers import peer_command
 from bench.rows import Row, faster, smaller
-from embed.console import say
 from embed.decode import Upload
 from embed.embedder import Embedder
-from embed.files import find_images
-from embed.home import folder_of, unused_name
+from embed.images.files import find_images
 from embed.model import Model
+from embed.system.console import say
+from embed.system.home import folder_of, unused_name
 from index.collection import Collection
-from index.store import create_store
+from index.local.store import create_store
 
 _CALLERS, _SECONDS, _STORED = 8, 10, 100_000
 

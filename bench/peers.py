@@ -6,8 +6,8 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from embed.console import say
-from embed.home import home
+from embed.system.console import say
+from embed.system.home import home
 
 _REQUIREMENTS = {
     "autofaiss": ["autofaiss", "pyarrow<18"],

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from PIL import Image
 
-from embed.files import find_images
+from embed.images.files import find_images
 from train.sample import write_sample
 
 

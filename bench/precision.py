@@ -9,11 +9,11 @@ import numpy as np
 from bench.commands import DINOV2, RESNET, stock
 from bench.rows import Row, faster
 from embed.embedder import Embedder
-from embed.labels import find_labelled
-from embed.metrics import Labelled, retrieval
+from embed.evaluation.labels import find_labelled
+from embed.evaluation.metrics import Labelled, retrieval
 from embed.model import load_model
 
-_MOST_POINTS_LOST, _LEAST_MEAN_COSINE = 0.5, 0.99
+_MAX_POINTS_LOST, _MIN_MEAN_COSINE = 0.5, 0.99
 
 
 def measure(folder: Path, names: list[str] | None) -> Iterator[Row]:
@@ -26,5 +26,5 @@ def measure(folder: Path, names: list[str] | None) -> Iterator[Row]:
         ours, peer = (retrieval(Labelled(vectors, labels))[0] for vectors in (rounded, exact))
         cosine = float(np.sum(rounded * exact, axis=1).mean())
         title = f"{folder.name}: {served}"
-        yield faster(f"{title}, P@10 against fp32", ours, peer, 1 - _MOST_POINTS_LOST / peer)
-        yield faster(f"{title}, mean cosine with fp32", cosine, 1, _LEAST_MEAN_COSINE)
+        yield faster(f"{title}, P@10 against fp32", ours, peer, 1 - _MAX_POINTS_LOST / peer)
+        yield faster(f"{title}, mean cosine with fp32", cosine, 1, _MIN_MEAN_COSINE)

@@ -15,14 +15,14 @@ from sklearn.metrics import normalized_mutual_info_score
 
 from bench.commands import DINOV2, run, stock
 from bench.rows import Row, faster
-from embed.atomic import atomically
-from embed.console import say
 from embed.embedder import Embedder
-from embed.home import home, unused_name
-from embed.labels import find_labelled
-from embed.metrics import Labelled, retrieval
+from embed.evaluation.labels import find_labelled
+from embed.evaluation.metrics import Labelled, retrieval
 from embed.model import Model, load_model
 from embed.outputs import Vectors
+from embed.system.atomic import atomically
+from embed.system.console import say
+from embed.system.home import home, unused_name
 
 _SLACK = 0.5  # points that a run may end below its start
 

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from embed.console import print_table, say
+from embed.system.console import print_table, say
 
 
 class Row(NamedTuple):

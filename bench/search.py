@@ -16,17 +16,17 @@ from bench.commands import run
 from bench.crops import embed_crops, fill
 from bench.peers import run_peer
 from bench.rows import Row, faster, smaller
-from embed.console import say
 from embed.embedder import Embedder
-from embed.files import find_images
-from embed.home import folder_of, unused_name
+from embed.images.files import find_images
 from embed.model import load_model
 from embed.outputs import Vectors
-from index import snapshot
+from embed.system.console import say
+from embed.system.home import folder_of, unused_name
 from index.collection import Collection
-from index.searcher import Searcher
-from index.store import Store, create_store
-from index.vectors import Places
+from index.local.ann import snapshot
+from index.local.ann.searcher import Searcher
+from index.local.store import Store, create_store
+from index.local.vectors import Positions
 
 _QUERIES = 1000
 _RECALL = 0.98
@@ -126,12 +126,14 @@ def _upsert_seconds(name: str, image: Path) -> float:
     return float(np.median(times))
 
 
-def _truth(queries: Vectors, stored: Vectors) -> Places:
-    truth: Places = faiss.knn(queries, stored, 10, faiss.METRIC_INNER_PRODUCT)[1]
+def _truth(queries: Vectors, stored: Vectors) -> Positions:
+    truth: Positions = faiss.knn(queries, stored, 10, faiss.METRIC_INNER_PRODUCT)[1]
     return truth
 
 
-def _time(search: Callable[[Vectors], Any], queries: Vectors, truth: Places) -> tuple[float, float]:
+def _time(
+    search: Callable[[Vectors], Any], queries: Vectors, truth: Positions
+) -> tuple[float, float]:
     """The median rate of several passes, and the recall."""
     rates: list[float] = []
     with threadpool_limits(1):

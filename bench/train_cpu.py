@@ -16,8 +16,8 @@ from bench.photos import write_photos
 from bench.rows import Row, faster
 from embed.decode import Preprocessing
 from embed.errors import LookalikeError
-from embed.files import find_images
-from embed.parallel import CORES
+from embed.images.files import find_images
+from embed.system.parallel import CORES
 from train.config.compose import compose
 from train.data.batches import Batches
 from train.data.cache import ImageCache, write_cache

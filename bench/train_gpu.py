@@ -14,7 +14,7 @@ from bench.photos import write_photos
 from bench.rows import Row, faster
 from embed.decode import Preprocessing
 from embed.errors import LookalikeError
-from embed.parallel import CORES
+from embed.system.parallel import CORES
 from train.config.compose import compose
 from train.data.batches import Batches
 from train.data.cache import ImageCache, write_cache

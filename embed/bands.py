@@ -5,12 +5,12 @@ import shutil
 from dataclasses import replace
 from pathlib import Path
 
-from embed.atomic import atomically
 from embed.decode import survey
-from embed.files import find_images
-from embed.home import folder_of, unused_name
+from embed.images.files import find_images
 from embed.images.raster import Bands
 from embed.model import Model, all_models
+from embed.system.atomic import atomically
+from embed.system.home import folder_of, unused_name
 
 
 def with_bands(model: Model, bands: Bands, images: Path) -> Model:

@@ -14,17 +14,17 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, UnidentifiedImageError
 
-from embed.console import say
 from embed.errors import BrokenImageError, LookalikeError, first_line
-from embed.files import Report
 from embed.images.colour import in_mode, to_srgb
+from embed.images.files import Report
 from embed.images.formats import HEADER_BYTES, format_of
 from embed.images.levels import RULE, Levels, own_levels, shared_levels
 from embed.images.photos import read_photo, resizable_mode
 from embed.images.picture import MAX_PIXELS, Picture, read_at, reserve_memory
 from embed.images.raster import Bands, Box, Crop, Raster, as_colours
-from embed.parallel import CORES, in_lists, map_ahead
-from embed.stages import stage
+from embed.system.console import say
+from embed.system.parallel import CORES, in_lists, map_ahead
+from embed.system.timing import stage
 
 Pixels = NDArray[np.uint8]
 Result = TypeVar("Result")
@@ -131,7 +131,7 @@ class Survey(NamedTuple):
     levels: Levels | None
 
 
-def survey(paths: Sequence[Path], most: int = 256, bands: Bands | None = None) -> Survey:
+def survey(paths: Sequence[Path], max_images: int = 256, bands: Bands | None = None) -> Survey:
     """What a folder's images are like, from an even sample of them."""
 
     def measure(picture: Picture) -> tuple[int, Levels | None]:
@@ -146,7 +146,7 @@ def survey(paths: Sequence[Path], most: int = 256, bands: Bands | None = None) -
         except BrokenImageError:
             return None  # it is reported when its turn comes to be decoded
 
-    sample = paths[:: -(-len(paths) // most)]
+    sample = paths[:: -(-len(paths) // max_images)]
     findings = [found for found in map_ahead(inspect, sample, ahead=8) if found]
     side = np.median([side for side, _ in findings] or [0])
     return Survey(int(side), shared_levels([levels for _, levels in findings if levels]))

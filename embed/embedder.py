@@ -6,19 +6,19 @@ from typing import TYPE_CHECKING, Generic, Literal, NamedTuple
 
 import numpy as np
 
-from embed.batcher import Batcher
-from embed.console import say
 from embed.decode import Decoded, Pixels, Source, Sources, decode, decode_all
 from embed.errors import LookalikeError, SetupError
-from embed.files import Report
+from embed.images.files import Report
 from embed.model import Model
 from embed.outputs import Outputs
-from embed.parallel import CORES, in_lists, map_ahead
-from embed.stages import stage
+from embed.runtime.batcher import Batcher
+from embed.system.console import say
+from embed.system.parallel import CORES, in_lists, map_ahead
+from embed.system.timing import stage
 
 if TYPE_CHECKING:
-    from embed.cpu import OnCpu
-    from embed.cuda import OnCuda
+    from embed.runtime.cpu import OnCpu
+    from embed.runtime.cuda import OnCuda
 
 Device = Literal["auto", "cpu", "cuda"]
 
@@ -80,8 +80,8 @@ class Embedder:
 
 def _load(model: Model, device: Device) -> "OnCpu | OnCuda":
     # Here, so that a command which embeds nothing does not wait for ONNX Runtime.
-    from embed.cpu import OnCpu
-    from embed.cuda import NoCudaError, OnCuda
+    from embed.runtime.cpu import OnCpu
+    from embed.runtime.cuda import NoCudaError, OnCuda
 
     if device not in ("auto", "cpu", "cuda"):
         raise SetupError(f"the device must be auto, cpu or cuda, not {device!r}")

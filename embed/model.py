@@ -8,11 +8,11 @@ from functools import cache
 from pathlib import Path
 from typing import Any, Literal
 
-from embed.console import say
 from embed.decode import Preprocessing
 from embed.errors import LookalikeError, NotReadyError, SetupError
-from embed.home import check_format, folder_of, home, names_of
 from embed.images.levels import Levels
+from embed.system.console import say
+from embed.system.home import check_format, folder_of, home, names_of
 
 FORMAT = 2  # which only a model with bands needs
 MANIFEST = "manifest.json"

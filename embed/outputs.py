@@ -21,7 +21,7 @@ class Outputs(NamedTuple):
     def part(self, images: slice | list[int]) -> "Outputs":
         return Outputs(*(output[images] for output in self if output is not None))
 
-    def least_cosine(self, exact: "Outputs", score_error: float) -> float:
+    def min_cosine(self, exact: "Outputs", score_error: float) -> float:
         """With the exact outputs for the same images; −1 if the scores or the lengths are off."""
         sound = np.allclose(np.linalg.norm(self.embeddings, axis=1), 1, atol=1e-3)
         if self.scores is not None and exact.scores is not None:

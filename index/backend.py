@@ -123,7 +123,7 @@ class Backend(Protocol):
 
     def summary(self) -> Json: ...
 
-    def tend(self, wait: bool) -> None:
+    def maintain(self, wait: bool) -> None:
         """After writes: renew whatever they have made stale."""
 
     def warm_up(self) -> None: ...

@@ -13,26 +13,27 @@ from typing import Self, TypeVar
 
 import numpy as np
 
-from embed.console import say
 from embed.decode import Source, Upload
 from embed.embedder import Device, Embedder
 from embed.errors import LookalikeError
-from embed.files import Report
+from embed.images.files import Report
 from embed.model import Model, load_model
 from embed.outputs import Vectors
-from embed.stages import stage
-from index import backup, ingest, migration, store, vectors
+from embed.system.console import say
+from embed.system.timing import stage
+from index.analysis.reports import Reports
 from index.backend import Backend, Binding, ConflictError, is_url
-from index.bulk import Engine, embed_files
-from index.checks import check_range, page, unit_vector
 from index.export import write_export
 from index.files import start_of
 from index.filters import parse_filter
-from index.local import Local
+from index.ingest import pipeline
+from index.ingest.embedding import Engine, embed_files
+from index.ingest.sheet import read_sheet
+from index.limits import check_id, check_range, no_such_image, page, unit_vector
+from index.local import backup, migration, store, vectors
+from index.local.backend import Local
+from index.local.migration import Update
 from index.metadata import Json, Patch, to_text
-from index.migration import Update
-from index.records import check_id, no_such_image
-from index.sheet import read_sheet
 
 Answer = TypeVar("Answer")
 
@@ -54,7 +55,7 @@ class Collection:
             from index.milvus.backend import Milvus
         self._backend: Backend = Milvus(name) if is_url(name) else Local(name)
         self._embedder: Embedder | None = None
-        self._loading = threading.Lock()
+        self._loading, self._reports = threading.Lock(), Reports()
 
     @classmethod
     def create(
@@ -122,11 +123,11 @@ class Collection:
             raise LookalikeError("key names a column of the metadata's file: give that too")
         engine: Engine = embed_files
         if ray:
-            from index.on_ray import embed_on_ray
+            from index.ingest.on_ray import embed_on_ray
 
             engine = partial(embed_on_ray, ray, self._device)
         counts = _retrying(
-            lambda: ingest.add_folder(
+            lambda: pipeline.add_folder(
                 self._backend,
                 lambda: self.embedder,
                 folder,
@@ -139,7 +140,7 @@ class Collection:
                 update=update,
             )
         )
-        self._backend.tend(wait=True)
+        self._backend.maintain(wait=True)
         return counts
 
     def upsert(
@@ -162,8 +163,8 @@ class Collection:
                 return self.upsert(id, Upload(str(image), file), metadata, unset, replace)
         patch = Patch(metadata or {}, [unset] if isinstance(unset, str) else unset, replace)
         if image:
-            _retrying(lambda: ingest.add_upload(self._backend, self.embedder, id, image, patch))
-            self._backend.tend(wait=False)
+            _retrying(lambda: pipeline.add_upload(self._backend, self.embedder, id, image, patch))
+            self._backend.maintain(wait=False)
         elif metadata is None and not (unset or replace):
             raise LookalikeError("give an image, metadata or both")
         elif not self._backend.relabel({id: patch}):
@@ -173,7 +174,7 @@ class Collection:
     def delete(self, ids: Iterable[str]) -> Json:
         """An id that is not there is no error, so that a call can be repeated."""
         deleted = self._backend.delete([ids] if isinstance(ids, str) else list(ids))
-        self._backend.tend(wait=False)
+        self._backend.maintain(wait=False)
         return {"deleted": deleted}
 
     def delete_folder(self, folder: Path) -> Json:
@@ -184,7 +185,7 @@ class Collection:
         """`key` is the column that names the images, if more than one could."""
         content = csv.read_bytes() if isinstance(csv, Path) else csv.file.read()
         sheet = read_sheet(csv.name, content, self._backend.ids(), key)
-        return ingest.apply_sheet(self._backend, sheet)
+        return pipeline.apply_sheet(self._backend, sheet)
 
     def search(
         self,
@@ -237,7 +238,7 @@ class Collection:
 
     def cluster(self, id: int, limit: int = 100, offset: int = 0) -> Json:
         page(limit, offset)
-        check_range("a cluster's id", id, least=0, most=2**31)
+        check_range("a cluster's id", id, low=0, high=2**31)
         return self._backend.cluster(id, limit, offset)
 
     def duplicates(
@@ -249,11 +250,13 @@ class Collection:
     ) -> Json:
         """Groups of copies or, `against` another collection, those that span the two."""
         shown = page(limit, offset)
-        groups, skipped, _ = self._local("duplicates").reviews.duplicates(against, update)
+        groups, skipped, _ = self._reports.duplicates(
+            self._local_name("duplicates"), against, update
+        )
         return {"total": len(groups), "groups": groups[shown], "skipped": skipped}
 
     def outliers(self, limit: int = 100, offset: int = 0) -> Json:
-        shown, found = page(limit, offset), self._local("outliers").reviews.outliers()
+        shown, found = page(limit, offset), self._reports.outliers(self._local_name("outliers"))
         return {"total": len(found), "outliers": found[shown]}
 
     def original(self, id: str) -> Source:
@@ -265,7 +268,7 @@ class Collection:
 
     def backup(self, file: Path) -> int:
         """Write all that the collection holds to one file. Returns the number of images."""
-        return backup.backup(self._local("backup").name, file)
+        return backup.backup(self._local_name("backup"), file)
 
     @staticmethod
     def restore(file: Path, name: str = "default") -> int:
@@ -278,7 +281,7 @@ class Collection:
         """Copy every image to a collection on Milvus. Returns how many."""
         from index.milvus.copy import copy_to_milvus
 
-        return copy_to_milvus(self._local("copy").name, url, update)
+        return copy_to_milvus(self._local_name("copy"), url, update)
 
     def migrate(
         self,
@@ -290,10 +293,10 @@ class Collection:
         """Move to a model (by default the newest), or back. Past `seconds`, call it again."""
         if model and rollback:
             raise LookalikeError("give a model or rollback, not both")
-        with closing(store.Store(self._local("migrate").name)) as own:
+        with closing(store.Store(self._local_name("migrate"))) as own:
             wanted = migration.previous_model(own) if rollback else load_model(model)
             switched = migration.migrate(own, Embedder(wanted, self._device), update, seconds)
-        self._backend.tend(wait=False)
+        self._backend.maintain(wait=False)
         return {"model": wanted.name, "switched": switched}
 
     def info(self) -> Json:
@@ -305,15 +308,15 @@ class Collection:
         self._backend.warm_up()
 
     def holds(self, folder: Path) -> bool:
-        return ingest.is_known(self._backend, folder)
+        return pipeline.is_known(self._backend, folder)
 
     def is_replaced(self) -> bool:
         return self._backend.is_replaced()
 
-    def _local(self, operation: str) -> Local:
-        if not isinstance(self._backend, Local):
+    def _local_name(self, operation: str) -> str:
+        if is_url(self.name):
             raise LookalikeError(f"{operation} works on a local collection, not on Milvus")
-        return self._backend
+        return self.name
 
 
 def exists(name: str) -> bool:

@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from embed.atomic import atomically
 from embed.errors import LookalikeError
 from embed.outputs import Vectors
+from embed.system.atomic import atomically
 
 _ROW_GROUP = 4096
 

@@ -6,9 +6,9 @@ from typing import Literal, NamedTuple
 from embed.errors import LookalikeError
 from index.metadata import Value, to_value
 
-MOST_DEPTH = 16
-MOST_TESTS = 256
-MOST_VALUES = 10_000
+MAX_DEPTH = 16
+MAX_TESTS = 256
+MAX_VALUES = 10_000
 
 _COMPARISONS = {"$gt": ">", "$gte": ">=", "$lt": "<", "$lte": "<="}
 _OPERATORS = "$eq, $ne, $gt, $gte, $lt, $lte, $in, $nin, $exists and $not"
@@ -33,9 +33,9 @@ Filter = Test | Group
 def parse_filter(conditions: object) -> Filter:
     parsed = _document(conditions, 0)
     tests = _tests(parsed)
-    if len(tests) > MOST_TESTS or sum(len(test.values) for test in tests) > MOST_VALUES:
+    if len(tests) > MAX_TESTS or sum(len(test.values) for test in tests) > MAX_VALUES:
         raise LookalikeError(
-            f"a filter is limited to {MOST_TESTS} conditions and {MOST_VALUES:,} values"
+            f"a filter is limited to {MAX_TESTS} conditions and {MAX_VALUES:,} values"
         )
     return parsed
 
@@ -110,5 +110,5 @@ def _tests(part: Filter) -> list[Test]:
 
 
 def _check_depth(depth: int) -> None:
-    if depth > MOST_DEPTH:
-        raise LookalikeError(f"a filter is limited to {MOST_DEPTH} levels of nesting")
+    if depth > MAX_DEPTH:
+        raise LookalikeError(f"a filter is limited to {MAX_DEPTH} levels of nesting")

@@ -12,8 +12,8 @@ Json = dict[str, Any]
 Value = str | int | float | bytes
 
 CLUSTER = "cluster"
-MOST_BYTES = 2**16 - 1
-MOST_DEPTH = 16
+MAX_BYTES = 2**16 - 1
+MAX_DEPTH = 16
 
 
 class Patch(NamedTuple):
@@ -48,15 +48,15 @@ def to_text(metadata: object) -> str:
         raise LookalikeError(f"filters use the name {CLUSTER!r}: give that field another")
     list(fields_of(metadata))
     text = json.dumps(metadata, ensure_ascii=False, separators=(",", ":"))
-    if len(text.encode(errors="replace")) > MOST_BYTES:
+    if len(text.encode(errors="replace")) > MAX_BYTES:
         raise LookalikeError("metadata is limited to 64 KiB for an image")
     return text
 
 
 def fields_of(item: object, path: str = "", depth: int = 0) -> Iterator[tuple[str, Value]]:
     """Nested objects give dotted keys, and a list gives a field for each of its items."""
-    if depth > MOST_DEPTH:
-        raise LookalikeError(f"metadata is limited to {MOST_DEPTH} levels of nesting")
+    if depth > MAX_DEPTH:
+        raise LookalikeError(f"metadata is limited to {MAX_DEPTH} levels of nesting")
     if isinstance(item, dict):
         for key, inner in item.items():
             if not isinstance(key, str):

@@ -19,11 +19,11 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from serve.errors import error_response
 from serve.routes import page
 
-MOST_BODY_BYTES = 2**29
-MOST_BYTES_IN_FLIGHT = 2**31
+MAX_BODY_BYTES = 2**29
+MAX_BYTES_IN_FLIGHT = 2**31
 MAX_STALL_SECONDS, MIN_BYTES_PER_SECOND = 15, 1024
 
-_TOO_LARGE = f"the request is over the limit of {MOST_BODY_BYTES // 2**20} MiB"
+_TOO_LARGE = f"the request is over the limit of {MAX_BODY_BYTES // 2**20} MiB"
 _OF_A_PROXY = re.compile(r"forwarded|via|x-forwarded-.*|.*(real|client|connecting)-ip")
 _PROBES = {"/livez", "/readyz"}
 # No other site may show our images, or have them taken for anything else.
@@ -59,9 +59,9 @@ class Guard:
             patience = min(patience, MAX_STALL_SECONDS) if message.get("more_body") else math.inf
             received += size
             self._bytes_in_flight += size
-            if received > MOST_BODY_BYTES:
+            if received > MAX_BODY_BYTES:
                 raise HTTPException(413, _TOO_LARGE)
-            if self._bytes_in_flight > MOST_BYTES_IN_FLIGHT:
+            if self._bytes_in_flight > MAX_BYTES_IN_FLIGHT:
                 raise HTTPException(429, "too much is being uploaded at once: try again shortly")
             return message
 
@@ -114,7 +114,7 @@ class Guard:
             response = error_response(405, f"{scope['path']} takes {method}")
             response.headers["Allow"] = method
             return response
-        if int(headers.get("content-length", 0)) > MOST_BODY_BYTES:
+        if int(headers.get("content-length", 0)) > MAX_BODY_BYTES:
             return error_response(413, _TOO_LARGE)
         if "pickle" in headers.get("content-type", ""):
             return error_response(400, "the body must be multipart or JSON")

@@ -3,7 +3,7 @@
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest
 from prometheus_client.multiprocess import MultiProcessCollector
 
-from embed import stages
+from embed.system import timing
 
 _SECONDS = [step * 10.0**power for power in range(-4, 2) for step in (1, 3)]
 
@@ -24,7 +24,7 @@ def _note_stage(name: str, seconds: float, images: int) -> None:
         _batches.observe(images)
 
 
-stages.listeners.append(_note_stage)
+timing.listeners.append(_note_stage)
 _images = Gauge("lookalike_images", "Images in the collection.", multiprocess_mode="mostrecent")
 
 

@@ -12,7 +12,7 @@ from fastapi import HTTPException, Request, Response
 from fastapi.routing import APIRoute
 from pydantic_core import to_json
 
-from embed.stages import stage
+from embed.system.timing import stage
 from serve import metrics
 from serve.errors import response_for
 from serve.forms import ParsedRequest, check_once, read_fields

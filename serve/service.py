@@ -12,9 +12,9 @@ from starlette.middleware import Middleware
 from starlette.middleware.cors import CORSMiddleware
 from starlette.types import Receive, Scope, Send
 
-from embed.console import say
 from embed.errors import LookalikeError
-from embed.parallel import count_in
+from embed.system.console import say
+from embed.system.parallel import count_in
 from serve import shutdown
 from serve.app import create_app
 from serve.forms import ALL_JSON

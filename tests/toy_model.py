@@ -9,8 +9,8 @@ import onnx
 from PIL import Image
 
 from embed.decode import Preprocessing, Upload
-from embed.home import folder_of
 from embed.model import Model
+from embed.system.home import folder_of
 
 SIZE, DIM = 8, 12
 

@@ -1,6 +1,6 @@
 """`python -m train.export`: make a model from a run, a published checkpoint or a stock backbone."""
 
-import embed.interrupts  # noqa: F401
+import embed.system.interrupts  # noqa: F401
 
 # isort: split
 from dataclasses import replace
@@ -9,9 +9,9 @@ from typing import Annotated
 
 import typer
 
-from embed.console import command_line, run_command
 from embed.errors import LookalikeError
-from embed.home import folder_of, unused_name
+from embed.system.console import command_line, run_command
+from embed.system.home import folder_of, unused_name
 from train import check_installed
 from train.config.compose import parse
 

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import torch
 
-from embed.console import say
 from embed.errors import LookalikeError
-from embed.files import folder_name
-from embed.home import folder_of, unused_name
+from embed.images.files import folder_name
 from embed.model import Model
+from embed.system.console import say
+from embed.system.home import folder_of, unused_name
 from train.adapt.baseline import Baseline
 from train.adapt.prepare import prepare_run
 from train.adapt.selection import select_result, selection_seconds

@@ -1,6 +1,6 @@
 """`python -m train.run IMAGES`: pretrain on a folder, and export the model."""
 
-import embed.interrupts  # noqa: F401
+import embed.system.interrupts  # noqa: F401
 
 # isort: split
 import inspect
@@ -11,8 +11,8 @@ from typing import Annotated, Any
 
 import typer
 
-from embed.console import command_line, run_command, say
-from embed.home import folder_of, names_of
+from embed.system.console import command_line, run_command, say
+from embed.system.home import folder_of, names_of
 from train import check_installed
 from train.config.compose import compose
 from train.engine.budget import Budget

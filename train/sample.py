@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from embed.console import command_line, run_command
+from embed.system.console import command_line, run_command
 
 _WEAVES = {
     "stripes": lambda u, v: np.sin(u),

@@ -7,21 +7,22 @@ from pathlib import Path
 
 import numpy as np
 
-from embed.atomic import atomically
 from embed.decode import Source
 from embed.errors import LookalikeError, NotReadyError
-from embed.home import check_format, home
 from embed.outputs import Outputs, Vectors
-from index import clusters, metadata
+from embed.system.atomic import atomically
+from embed.system.home import check_format, home
+from index import metadata
 from index.backend import Binding, Changes, Check, ConflictError, Entry, Record, expect
 from index.export import Part
 from index.files import DECODER, File, to_path
 from index.filters import Filter
+from index.limits import no_such_image
+from index.local import clusters
 from index.metadata import Json, Patch
 from index.milvus import fields, schema
-from index.milvus.client import MOST_HITS, Client
+from index.milvus.client import MAX_HITS, Client
 from index.milvus.schema import key_of
-from index.records import no_such_image
 
 _COPIED = "metadata", "embedding", "cluster", "fit"
 
@@ -179,8 +180,8 @@ class Milvus:
     def cluster(self, cluster: int, limit: int, offset: int) -> Json:
         if not (size := self._size(cluster)):
             raise clusters.no_such_cluster(cluster)
-        if limit + offset > MOST_HITS:
-            raise LookalikeError(f"Milvus lists only a cluster's first {MOST_HITS:,} members")
+        if limit + offset > MAX_HITS:
+            raise LookalikeError(f"Milvus lists only a cluster's first {MAX_HITS:,} members")
         return {"id": cluster, "size": size, "members": self._members(cluster, limit, offset)}
 
     def parts(self) -> Iterator[Part]:
@@ -192,7 +193,7 @@ class Milvus:
         counts = {"images": self.count(), "clusters": len(self._clusters_in_use())}
         return counts | {"index": "Milvus", "recall": None, "migration": None}
 
-    def tend(self, wait: bool) -> None:
+    def maintain(self, wait: bool) -> None:
         """k-means is fitted once, by the first `add`: replicas could not switch together."""
         if not wait or not self._images.count("cluster < 0"):
             return
@@ -265,7 +266,7 @@ class Milvus:
         return [int(cluster) for cluster in found if cluster >= 0]
 
     def centroids(self) -> Vectors:
-        rows = self._model.read("query", fields.ALL, ["key", "embedding"], limit=MOST_HITS)
+        rows = self._model.read("query", fields.ALL, ["key", "embedding"], limit=MAX_HITS)
         return _embeddings(sorted(rows, key=lambda row: row["key"]))[:-1]  # without the binding
 
     def _uploads(self, files: dict[str, File]) -> dict[str, Path]:

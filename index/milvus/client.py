@@ -9,7 +9,7 @@ from functools import cache
 from typing import Any
 
 from embed.errors import LookalikeError, MissingExtraError, UnreachableError, first_line
-from embed.parallel import in_lists
+from embed.system.parallel import in_lists
 from index.metadata import Json
 
 try:
@@ -18,11 +18,11 @@ try:
 except ImportError as error:
     raise MissingExtraError("milvus") from error
 
-__all__ = ["AT_ONCE", "MOST_HITS", "Client", "DataType", "MilvusClient"]
+__all__ = ["AT_ONCE", "MAX_HITS", "Client", "DataType", "MilvusClient"]
 
 logging.getLogger("pymilvus").setLevel(logging.CRITICAL)
 
-MOST_HITS = 16_384  # the offset and the limit of a search together
+MAX_HITS = 16_384  # the offset and the limit of a search together
 AT_ONCE = 256  # rows of the largest size stay under the 64 MB that a call may carry
 
 _SECONDS = 10

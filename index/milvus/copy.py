@@ -6,14 +6,14 @@ from contextlib import closing
 
 from embed.decode import Upload
 from embed.errors import LookalikeError
-from index import records, vectors
 from index.backend import Binding, Entry
 from index.files import File
+from index.local import records, vectors
+from index.local.store import Store
 from index.metadata import Patch
 from index.milvus import schema
 from index.milvus.backend import Milvus
 from index.milvus.client import AT_ONCE
-from index.store import Store
 
 
 def copy_to_milvus(name: str, url: str, update: Callable[[int, int], None]) -> int:

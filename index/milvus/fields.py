@@ -11,8 +11,8 @@ from embed.errors import LookalikeError
 from index.filters import Filter, Test
 from index.metadata import CLUSTER, Json, Value, fields_of
 
-MOST_TOKENS = 4096  # the capacity of Milvus's arrays
-MOST_JSON_BYTES = 2**16
+MAX_TOKENS = 4096  # the capacity of Milvus's arrays
+MAX_JSON_BYTES = 2**16
 
 ALL, NONE = '(key != "")', '(key == "")'
 _COMPARED_BYTES = 128
@@ -30,7 +30,7 @@ def encode(metadata: Json) -> Json:
         for kind, values in ordered.items()
         for end in (min, max)
     }
-    if len(tokens) + len(ordered) > MOST_TOKENS or len(json.dumps(bounds)) > MOST_JSON_BYTES:
+    if len(tokens) + len(ordered) > MAX_TOKENS or len(json.dumps(bounds)) > MAX_JSON_BYTES:
         raise LookalikeError("this metadata has more fields or list items than Milvus can filter")
     return {"tokens": [*tokens, *ordered], "bounds": bounds}
 

@@ -10,7 +10,7 @@ from index.backend import Binding, Record
 from index.files import File
 from index.metadata import Json
 from index.milvus.client import Client, DataType, MilvusClient
-from index.milvus.fields import MOST_TOKENS
+from index.milvus.fields import MAX_TOKENS
 
 FORMAT = 2
 MODEL = "__model"
@@ -35,7 +35,7 @@ def create(url: str, binding: Binding) -> None:
         "cluster": {"datatype": DataType.FLOAT},  # so that it compares with any number
         # The cluster's score as a vector, since only a search returns rows in order.
         "fit": {"datatype": DataType.FLOAT_VECTOR, "dim": 2},
-        "tokens": tokens | {"max_capacity": MOST_TOKENS},
+        "tokens": tokens | {"max_capacity": MAX_TOKENS},
         "bounds": {"datatype": DataType.JSON},
     }
     _create(Client(url), fields, {"embedding": "AUTOINDEX", "fit": "FLAT"})

@@ -7,8 +7,8 @@ from fastapi import APIRouter
 
 from embed.decode import Upload
 from embed.errors import LookalikeError
+from index.local.vectors import to_blob
 from index.metadata import Json
-from index.vectors import to_blob
 from serve.routing import BATCH_THREADS, Route, in_threads
 from serve.schemas import requests, responses
 from serve.state import Served

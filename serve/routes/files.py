@@ -11,11 +11,11 @@ from PIL import Image
 from starlette.background import BackgroundTask
 from starlette.responses import Response, StreamingResponse
 
-from embed.atomic import scratch_folder
 from embed.decode import decode
 from embed.errors import BrokenImageError, NotFoundError
-from embed.home import home
 from embed.images.formats import HEADER_BYTES, format_of, media_type
+from embed.system.atomic import scratch_folder
+from embed.system.home import home
 from serve.routing import Route, in_threads
 from serve.schemas import requests
 from serve.state import Served

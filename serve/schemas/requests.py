@@ -5,9 +5,8 @@ from typing import Annotated, ClassVar, Literal
 from pydantic import BaseModel, Field, PlainValidator, WithJsonSchema
 
 from embed.decode import Upload
-from index.checks import MOST_RESULTS
+from index.limits import MAX_ID_CHARACTERS, MAX_RESULTS
 from index.metadata import Json
-from index.records import MOST_ID_CHARACTERS
 
 MAX_IMAGES = 256
 FILE_FIELDS = {"image": "a file", "images": "one or more files", "csv": "a file"}
@@ -22,8 +21,8 @@ def _uploaded(value: object) -> Upload:
 File = Annotated[
     Upload, PlainValidator(_uploaded), WithJsonSchema({"type": "string", "format": "binary"})
 ]
-Id = Annotated[str, Field(min_length=1, max_length=MOST_ID_CHARACTERS)]
-Count = Annotated[int, Field(ge=1, le=MOST_RESULTS)]
+Id = Annotated[str, Field(min_length=1, max_length=MAX_ID_CHARACTERS)]
+Count = Annotated[int, Field(ge=1, le=MAX_RESULTS)]
 
 
 class Fields(BaseModel, extra="forbid", allow_inf_nan=False):
@@ -52,14 +51,14 @@ class Upsert(Fields):
     id: Id
     image: File | None = None
     metadata: Json | None = Field(None, examples=[{"site": "A", "year": 2024}])
-    unset: list[str] = Field([], max_length=MOST_RESULTS, description="Fields to remove.")
+    unset: list[str] = Field([], max_length=MAX_RESULTS, description="Fields to remove.")
     replace: bool = Field(False, description="Remove all fields that metadata does not give.")
 
 
 class Delete(Fields):
     max_json_bytes = 2**24
 
-    ids: list[str] = Field(max_length=MOST_RESULTS)
+    ids: list[str] = Field(max_length=MAX_RESULTS)
 
 
 class Sheet(Fields):

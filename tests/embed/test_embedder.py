@@ -3,10 +3,10 @@ import json
 import numpy as np
 import pytest
 
-from embed.atomic import atomically
 from embed.embedder import Embedder
 from embed.errors import LookalikeError
 from embed.model import load_model
+from embed.system.atomic import atomically
 from tests.toy_model import expected_embedding, expected_scores, write_noise, write_toy_model
 
 

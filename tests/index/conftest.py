@@ -1,7 +1,7 @@
 import pytest
 
-from index import snapshot
 from index.collection import Collection
+from index.local.ann import snapshot
 from tests.milvus import MilvusServer
 from tests.toy_model import write_toy_model
 

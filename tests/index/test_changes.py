@@ -92,11 +92,11 @@ def test_searches_go_on_during_writes_and_rebuilds(empty, compress_early):
     assert len(empty) == 101
 
 
-@pytest.mark.parametrize("step", ["records.original", "records.results", "neighbours._highest"])
+@pytest.mark.parametrize("step", ["records.original", "records.results", "ann.neighbours._highest"])
 def test_a_search_does_not_wait_for_a_slow_read(empty, step, monkeypatch):
     empty.upsert("a", noise(0))
-    module, name = step.split(".")
-    function = getattr(import_module(f"index.{module}"), name)
+    module, name = step.rsplit(".", 1)
+    function = getattr(import_module(f"index.local.{module}"), name)
     inside, searched = threading.Event(), threading.Event()
 
     def slowly(*arguments):
@@ -105,7 +105,7 @@ def test_a_search_does_not_wait_for_a_slow_read(empty, step, monkeypatch):
             assert searched.wait(10)
         return function(*arguments)
 
-    monkeypatch.setattr(f"index.{step}", slowly)
+    monkeypatch.setattr(f"index.local.{step}", slowly)
     with ThreadPoolExecutor(1) as pool:
         slow = pool.submit(lambda: (empty.original("a"), empty.search(id="a", k=10_000)))
         assert inside.wait(10)
@@ -148,7 +148,7 @@ def test_an_upsert_changes_only_the_fields_that_it_names(anywhere, image):
 
 
 def test_a_reader_that_the_logs_have_left_behind_catches_up(empty, compress_early, monkeypatch):
-    monkeypatch.setattr("index.store.LOG_LENGTH", 3)
+    monkeypatch.setattr("index.local.store.LOG_LENGTH", 3)
     for n in range(60):
         empty.upsert(str(n), noise(n))
     with Collection() as reader:

@@ -72,7 +72,7 @@ def test_a_users_own_folders_are_untouched_and_break_nothing(patterns, home, cap
 
 def test_what_a_kill_leaves_is_cleared(patterns, home, capsys, no_onnx, tmp_path):
     (tmp_path / "killed.py").write_text(
-        "import os, train.cache, train.run\n"
+        "import os, train.data.cache, train.run\n"
         "train.data.cache.decode_all = lambda *_: os.kill(os.getpid(), 9)\n"
         "train.run.main()"
     )

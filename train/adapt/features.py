@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from embed.console import progress
+from embed.system.console import progress
 from train.data.augment import augment
 from train.data.batches import to_images
 from train.data.cache import ImageCache
@@ -18,7 +18,7 @@ from train.data.draws import Draws, draw
 from train.models.encoder import Encoder
 from train.settings import Settings
 
-_FEWEST = 64  # however late it is
+_MIN_IMAGES = 64  # however late it is
 _AT_ONCE = 16
 
 
@@ -41,7 +41,7 @@ def extract(
     parts, count = [known] if known else [], min(count, len(cache))
     with progress("looking") as update:
         for start in range(len(known.plain) if known else 0, count, _AT_ONCE):
-            if start >= _FEWEST and time.monotonic() > deadline:
+            if start >= _MIN_IMAGES and time.monotonic() > deadline:
                 break
             rows = range(start, min(start + _AT_ONCE, count))
             images = to_images(torch.from_numpy(cache.read(rows)), encoder.device)

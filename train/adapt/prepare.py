@@ -10,16 +10,16 @@ from pathlib import Path
 
 import torch
 
-from embed.console import say
 from embed.decode import Preprocessing, parse_bands, survey
-from embed.files import find_and_tell
-from embed.home import folder_of
-from embed.labels import find_labelled
+from embed.evaluation.labels import find_labelled
+from embed.images.files import find_and_tell
+from embed.system.console import say
+from embed.system.home import folder_of
 from train.adapt.baseline import Baseline
 from train.adapt.confusion import PROBE_IMAGES, adaptation_for, confusion, size_matters
 from train.adapt.features import Features, extract, nearest
 from train.adapt.selection import candidates_of
-from train.adapt.validation import FEWEST_LABELLED, MOST_LABELLED, Validation
+from train.adapt.validation import MAX_LABELLED, MIN_LABELLED, Validation
 from train.adapt.whitening import NEIGHBOURS, fit_whitening
 from train.config.choices import with_sizes, with_the_rest
 from train.data.cache import ImageCache, check_enough, write_cache
@@ -80,8 +80,8 @@ def prepare_run(
     validation, share = None, _LOOKING if settings.adaptation else _LOOKING_ALONE
     if classes:
         affordable = _JUDGING * budget.seconds / (pace * len(candidates_of(settings)))
-        most = int(max(FEWEST_LABELLED, min(MOST_LABELLED, affordable)))
-        validation = Validation.decode(classes, replace(preprocessing, size=encoder.size), most)
+        limit = int(max(MIN_LABELLED, min(MAX_LABELLED, affordable)))
+        validation = Validation.decode(classes, replace(preprocessing, size=encoder.size), limit)
         share *= 1 - _JUDGING
 
     count = max(_SAMPLE, _IMAGES_PER_PROTOTYPE * settings.max_clusters)

@@ -37,7 +37,7 @@ def consolidate(embeddings: Tensor, winners: Tensor, images: int) -> Tensor:
     `images` is the size of the whole folder: a larger one keeps finer clusters.
     """
     embeddings = F.normalize(embeddings)
-    labels = _merge(embeddings, _renumber(winners), least_lift=max(1.5, sqrt(images) / 20))
+    labels = _merge(embeddings, _renumber(winners), min_lift=max(1.5, sqrt(images) / 20))
     # The centres move into the space that is searched, and settle where their members lie.
     for _ in range(_REFINEMENTS):
         sizes = labels.bincount()
@@ -50,8 +50,8 @@ def consolidate(embeddings: Tensor, winners: Tensor, images: int) -> Tensor:
     return centres[labels.unique()]
 
 
-def _merge(embeddings: Tensor, labels: Tensor, least_lift: float) -> Tensor:
-    """Join groups whose members are neighbours `least_lift` times as often as by chance."""
+def _merge(embeddings: Tensor, labels: Tensor, min_lift: float) -> Tensor:
+    """Join groups whose members are neighbours `min_lift` times as often as by chance."""
     groups = int(labels.max()) + 1
     if groups == 1:
         return labels
@@ -60,9 +60,9 @@ def _merge(embeddings: Tensor, labels: Tensor, least_lift: float) -> Tensor:
     links = pairs.flatten().bincount(minlength=groups**2).view(groups, groups).double()
     links = links + links.T
     lift = links * links.sum() / links.sum(dim=0).outer(links.sum(dim=0))
-    top = max(float(lift.max()), least_lift)
+    top = max(float(lift.max()), min_lift)
     tree = linkage(squareform((top - lift).numpy(), checks=False), "average")
-    return _renumber(torch.from_numpy(fcluster(tree, top - least_lift, "distance"))[labels])
+    return _renumber(torch.from_numpy(fcluster(tree, top - min_lift, "distance"))[labels])
 
 
 def _renumber(labels: Tensor) -> Tensor:

@@ -9,10 +9,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from embed.decode import Preprocessing, decode_all
-from embed.labels import check_scorable
-from embed.metrics import Labelled, retrieval
+from embed.evaluation.labels import check_scorable
+from embed.evaluation.metrics import Labelled, retrieval
 
-MOST_LABELLED, FEWEST_LABELLED = 2000, 200
+MAX_LABELLED, MIN_LABELLED = 2000, 200
 
 
 class Validation(NamedTuple):
@@ -20,9 +20,9 @@ class Validation(NamedTuple):
     labels: Tensor
 
     @classmethod
-    def decode(cls, classes: dict[Path, str], preprocessing: Preprocessing, most: int) -> Self:
+    def decode(cls, classes: dict[Path, str], preprocessing: Preprocessing, limit: int) -> Self:
         paths = list(classes)
-        sample = [paths[row] for row in np.random.default_rng(0).permutation(len(paths))[:most]]
+        sample = [paths[row] for row in np.random.default_rng(0).permutation(len(paths))[:limit]]
         decoded = dict(decode_all(sample, preprocessing))
         names = [classes[path] for path in decoded]
         check_scorable(names, "the readable part of --eval")

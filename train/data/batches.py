@@ -12,7 +12,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from embed.parallel import map_ahead
+from embed.system.parallel import map_ahead
 from train.data.augment import augment
 from train.data.cache import ImageCache
 from train.data.draws import Draws, draw

@@ -9,12 +9,12 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from embed.atomic import atomically
-from embed.console import progress, say
 from embed.decode import Pixels, Preprocessing, decode_all
 from embed.errors import LookalikeError
+from embed.system.atomic import atomically
+from embed.system.console import progress, say
 
-FEWEST_IMAGES = 16
+MIN_IMAGES = 16
 _MIN_DECODED = 1000  # however late it is
 
 
@@ -46,9 +46,9 @@ class ImageCache:
 
 
 def check_enough(count: int) -> None:
-    if count < FEWEST_IMAGES:
+    if count < MIN_IMAGES:
         raise LookalikeError(
-            f"too few images: training needs {FEWEST_IMAGES} readable ones, and there are {count}"
+            f"too few images: training needs {MIN_IMAGES} readable ones, and there are {count}"
         )
 
 

@@ -3,7 +3,7 @@
 import time
 from math import inf
 
-from embed.console import say
+from embed.system.console import say
 
 
 class Budget:

@@ -13,7 +13,7 @@ from train.methods.base import Outcome
 # Every pair of images then has a cosine of about 0.9999.
 COLLAPSED_SPREAD = 0.01
 _PATIENCE = 20  # checks; a healthy run can look collapsed for a moment, early on
-_MOST_ROWS = 512
+_MAX_ROWS = 512
 
 
 class DivergedError(LookalikeError):
@@ -62,7 +62,7 @@ class Diagnostics:
         self._losses.clear()
         if not isfinite(loss):
             raise DivergedError("the loss")
-        features = gather(latest.features)[:_MOST_ROWS].cpu()
+        features = gather(latest.features)[:_MAX_ROWS].cpu()
         figures = {
             "loss": loss,
             "embedding_spread": spread(features),

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
-from embed.console import progress, say
+from embed.system.console import progress, say
 from train.data.batches import Batches, FeatureBatches
 from train.distributed.context import Distributed
 from train.engine.budget import Budget
@@ -32,10 +32,10 @@ def train(
 ) -> None:
     """Train from the run's checkpoint to its last epoch, or to the end of the budget."""
     settings = run.settings
-    most_steps = settings.epochs * batches.steps_per_epoch
+    max_steps = settings.epochs * batches.steps_per_epoch
     adapting = settings.pretrained and settings.adaptation
-    min_steps = min(most_steps, _MIN_ADAPTING_STEPS if adapting else _MIN_STEPS)
-    clock = Clock(0, most_steps, batches.steps_per_epoch)
+    min_steps = min(max_steps, _MIN_ADAPTING_STEPS if adapting else _MIN_STEPS)
+    clock = Clock(0, max_steps, batches.steps_per_epoch)
     if state := run.load_checkpoint():
         learner.load_state_dict(state)
         clock = replace(clock, step=state["step"], total=state["total"])
@@ -56,7 +56,7 @@ def train(
             if fitting < min_steps and distributed.is_main and not warned:
                 say(f"a sound model takes {min_steps} steps, even if they exceed the time budget")
                 warned = True
-            total = int(min(most_steps, max(min_steps, fitting)))
+            total = int(min(max_steps, max(min_steps, fitting)))
             due = time.monotonic() - saved_at >= settings.checkpoint_seconds
             # Clocks and signals differ between processes; what they do next must not.
             total, stop, save = distributed.all_reduce_max(total, max(requests, default=0), due)

@@ -10,11 +10,11 @@ from typing import Any
 
 import torch
 
-from embed.atomic import atomically, discard_drafts
-from embed.console import say
 from embed.errors import LookalikeError, first_line
-from embed.home import check_format, folder_of, names_of, unused_name
 from embed.images.levels import Levels
+from embed.system.atomic import atomically, discard_drafts
+from embed.system.console import say
+from embed.system.home import check_format, folder_of, names_of, unused_name
 from train.config.compose import parse
 from train.methods.registry import OWNERS
 from train.settings import Settings

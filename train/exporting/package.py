@@ -9,15 +9,15 @@ from typing import Any
 import numpy as np
 import torch
 
-from embed.atomic import atomically
-from embed.console import say
-from embed.cuda import FP16_SCORE_ERROR, LEAST_FP16_COSINE
 from embed.decode import Pixels, Preprocessing, decode_all
 from embed.errors import LookalikeError, first_line
-from embed.home import folder_of
 from embed.model import Checks, Model
 from embed.outputs import Outputs, Vectors
-from embed.session import Session
+from embed.runtime.cuda import FP16_SCORE_ERROR, MIN_FP16_COSINE
+from embed.runtime.session import Session
+from embed.system.atomic import atomically
+from embed.system.console import say
+from embed.system.home import folder_of
 from train.engine.diagnostics import DivergedError
 from train.exporting.fp16 import write_fp16
 from train.exporting.graph import Graph
@@ -25,11 +25,11 @@ from train.exporting.int8.quantise import agreement, write_int8
 from train.exporting.sources import Source
 from train.models.encoder import Encoder
 
-LEAST_FP32_COSINE, _FP32_SCORE_ERROR = 0.9999, 1e-3
+MIN_FP32_COSINE, _FP32_SCORE_ERROR = 0.9999, 1e-3
 _FEW_IMAGES = 7
 _CALIBRATION_IMAGES = 32
 _CHECK_IMAGES = 96
-_FEWEST_FOR_INT8 = 32
+_MIN_FOR_INT8 = 32
 
 
 def package(source: Source, name: str) -> Model:
@@ -45,7 +45,7 @@ def package(source: Source, name: str) -> Model:
     with atomically(folder_of("model", name)) as folder:
         folder.mkdir()
         graph.write_onnx(folder / "fp32.onnx")
-        bars = LEAST_FP32_COSINE, _FP32_SCORE_ERROR
+        bars = MIN_FP32_COSINE, _FP32_SCORE_ERROR
         checks: Checks = {"fp32": _check(folder / "fp32.onnx", few, expected, *bars)}
         if not checks["fp32"]["passed"]:
             raise LookalikeError(
@@ -54,7 +54,7 @@ def package(source: Source, name: str) -> Model:
             )
         checks["fp16"] = _add_fp16(folder, few, expected)
         calibration, others = np.split(pixels, [min(_CALIBRATION_IMAGES, len(pixels) // 2)])
-        if len(pixels) >= _FEWEST_FOR_INT8:
+        if len(pixels) >= _MIN_FOR_INT8:
             write_int8(folder / "fp32.onnx", folder / "int8.onnx", calibration)
             exact, rounded = (_embed(folder / f"{name}.onnx", others) for name in ("fp32", "int8"))
             checks["int8"] = agreement(exact, rounded)
@@ -108,16 +108,16 @@ def _embed(file: Path, pixels: Pixels) -> Vectors:
 
 
 def _check(
-    file: Path, pixels: Pixels, expected: Outputs, least: float, score_error: float
+    file: Path, pixels: Pixels, expected: Outputs, min_cosine: float, score_error: float
 ) -> dict[str, Any]:
-    cosine = Session(file)(pixels).least_cosine(expected, score_error)
-    return {"images": len(pixels), "least_cosine": cosine, "passed": cosine >= least}
+    cosine = Session(file)(pixels).min_cosine(expected, score_error)
+    return {"images": len(pixels), "least_cosine": cosine, "passed": cosine >= min_cosine}
 
 
 def _add_fp16(folder: Path, pixels: Pixels, expected: Outputs) -> dict[str, Any]:
     try:
         write_fp16(folder / "fp32.onnx", folder / "fp16.onnx")
-        return _check(folder / "fp16.onnx", pixels, expected, LEAST_FP16_COSINE, FP16_SCORE_ERROR)
+        return _check(folder / "fp16.onnx", pixels, expected, MIN_FP16_COSINE, FP16_SCORE_ERROR)
     except Exception as error:  # an operator without an fp16 form can fail in any way
         say(f"this backbone has no fp16 form: {first_line(error)}")
         return {"passed": False}
@@ -134,4 +134,4 @@ def _say_verdict(checks: Checks) -> None:
             + ("CPUs will use it" if int8["passed"] else "too little, so fp32 will be used")
         )
     else:
-        say(f"no int8 file: that takes {_FEWEST_FOR_INT8} images or more to --calibrate with")
+        say(f"no int8 file: that takes {_MIN_FOR_INT8} images or more to --calibrate with")

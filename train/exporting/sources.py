@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from embed.decode import Preprocessing, parse_bands, survey
 from embed.errors import LookalikeError
-from embed.files import find_images
+from embed.images.files import find_images
 from train.adapt.prototypes import Prototypes
 from train.adapt.selection import Result, select_result
 from train.distributed.context import Distributed

@@ -13,7 +13,7 @@ from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from torch import Tensor
 
-from embed.atomic import atomically
+from embed.system.atomic import atomically
 from train.adapt.baseline import Baseline
 from train.adapt.features import nearest
 from train.adapt.selection import Result
@@ -22,8 +22,8 @@ from train.engine.run_folder import Run
 
 _TILE = 96
 _QUERIES, _NEIGHBOURS = 6, 7
-_MOST_SHEETS, _ON_A_SHEET = 200, 12
-_MOST_POINTS = 150
+_MAX_SHEETS, _ON_A_SHEET = 200, 12
+_MAX_POINTS = 150
 
 
 class Curve(NamedTuple):
@@ -63,7 +63,7 @@ def _curves(run: Run) -> list[Curve]:
     board, curves = EventAccumulator(str(run.folder / "metrics")).Reload(), []
     for name in board.Tags()["scalars"]:
         values = np.array([event.value for event in board.Scalars(name)])
-        stretches = np.array_split(values, min(len(values), _MOST_POINTS))
+        stretches = np.array_split(values, min(len(values), _MAX_POINTS))
         values = np.array([stretch.mean() for stretch in stretches])
         heights = 39 - 38 * (values - values.min()) / (np.ptp(values) or 1)
         points = zip(np.linspace(0, 100, len(values)), heights, strict=True)
@@ -77,7 +77,7 @@ def _sheets(cache: ImageCache, embeddings: Tensor, centres: Tensor) -> list[dict
     scores, clusters = (F.normalize(embeddings) @ centres.T).max(dim=1)
     ranking = scores.argsort(descending=True)
     sheets = []
-    for cluster in clusters.unique()[:_MOST_SHEETS].tolist():
+    for cluster in clusters.unique()[:_MAX_SHEETS].tolist():
         members = ranking[clusters[ranking] == cluster]
         shown = members[:: max(1, len(members) // _ON_A_SHEET)][:_ON_A_SHEET]
         picture = _picture(cache, shown.tolist(), columns=_ON_A_SHEET // 2, lines=2)

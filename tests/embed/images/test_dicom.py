@@ -8,7 +8,7 @@ import pytest
 from pydicom import uid
 
 from embed.errors import BrokenImageError
-from embed.files import find_images
+from embed.images.files import find_images
 from tests.pictures import DEEP, GREY, PICTURE, X, error_from, read
 
 CT = {"RescaleSlope": 0.5, "RescaleIntercept": -1000, "WindowCenter": 40, "WindowWidth": 512}

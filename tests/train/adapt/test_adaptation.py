@@ -12,7 +12,7 @@ from sklearn.metrics import adjusted_rand_score
 from sklearn.neighbors import NearestNeighbors
 
 from embed.decode import Preprocessing
-from embed.metrics import Labelled, retrieval
+from embed.evaluation.metrics import Labelled, retrieval
 from train.adapt.confusion import adaptation_for, confusion, size_matters
 from train.adapt.features import Features, nearest
 from train.adapt.prototypes import consolidate

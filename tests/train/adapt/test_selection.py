@@ -15,10 +15,10 @@ from PIL import Image
 from safetensors.torch import load_file, save_file
 
 from embed.embedder import Embedder
-from embed.labels import find_labelled
-from embed.metrics import Labelled, retrieval
+from embed.evaluation.labels import find_labelled
+from embed.evaluation.metrics import Labelled, retrieval
 from embed.model import load_model
-from embed.session import Session
+from embed.runtime.session import Session
 from tests.commands import call
 from train import export, run
 from train.adapt import prepare

@@ -1,7 +1,7 @@
 import torch
 
 from embed.decode import Preprocessing
-from embed.files import find_images
+from embed.images.files import find_images
 from embed.model import all_models
 from tests.commands import TINY, free_port, succeed
 from tests.train.distributed.few_steps import take_steps

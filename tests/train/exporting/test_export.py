@@ -17,9 +17,9 @@ from torch import nn
 from embed.decode import Preprocessing
 from embed.embedder import Embedder
 from embed.errors import LookalikeError
-from embed.files import find_images
+from embed.images.files import find_images
 from embed.model import load_model
-from embed.session import Session
+from embed.runtime.session import Session
 from tests.commands import ROOT, TINY, call
 from train import export, run
 from train.exporting import package
@@ -93,11 +93,11 @@ def test_in_fp16_the_head_stays_exact_and_bytes_are_only_cast(tmp_path):
 
 
 def test_a_file_is_served_only_if_it_passes(patterns, tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr(quantise, "LEAST_NEIGHBOURS_KEPT", 0)
+    monkeypatch.setattr(quantise, "MIN_NEIGHBOURS_KEPT", 0)
     monkeypatch.setattr(package, "write_fp16", lambda fp32, fp16: fp16.write_bytes(b"junk"))
     models = []
     for bar in (0.5, 1.01):
-        monkeypatch.setattr(quantise, "LEAST_MEAN_COSINE", bar)
+        monkeypatch.setattr(quantise, "MIN_MEAN_COSINE", bar)
         models.append(stock("test_resnet", tmp_path, capsys, "--calibrate", patterns)[1])
     assert [Embedder(model, "cpu").precision for model in models] == ["int8", "fp32"]
     assert [model.precisions for model in models] == [["fp32", "int8"], ["fp32"]]

@@ -24,8 +24,8 @@ _ACTIVATION_STEPS = 255
 class Channels(NamedTuple):
     """Of a layer's input, over the calibration images."""
 
-    least: Vectors
-    most: Vectors
+    low: Vectors
+    high: Vectors
     mean: Vectors
 
 
@@ -109,11 +109,11 @@ def _observe(fp32: Path, names: list[str], pixels: Pixels) -> dict[str, Channels
 
 
 def _rounded(weight: Vectors, bias: Vectors, channels: Channels) -> dict[str, np.ndarray]:
-    reach = np.maximum(-channels.least, channels.most)
+    magnitudes = np.maximum(-channels.low, channels.high)
     norms = np.linalg.norm(weight, axis=1)
-    smoothing = np.sqrt(_floored(norms) / _floored(reach))
-    least = min(0, (channels.least * smoothing).min())
-    step = ((channels.most * smoothing).max(initial=1e-12) - least) / _ACTIVATION_STEPS
+    smoothing = np.sqrt(_floored(norms) / _floored(magnitudes))
+    low = min(0, (channels.low * smoothing).min())
+    step = ((channels.high * smoothing).max(initial=1e-12) - low) / _ACTIVATION_STEPS
 
     weight = weight / smoothing[:, None]
     weight_step = np.abs(weight).max(axis=0).clip(min=1e-20) / _WEIGHT_STEPS
@@ -122,7 +122,7 @@ def _rounded(weight: Vectors, bias: Vectors, channels: Channels) -> dict[str, np
     return {
         "smoothing": smoothing,
         "step": np.array(step, np.float32),
-        "zero": np.array(np.round(-least / step), np.uint8),
+        "zero": np.array(np.round(-low / step), np.uint8),
         "weight": integers.astype(np.int8),
         "weight_step": weight_step,
         "bias": bias - drift,

@@ -11,9 +11,9 @@ from embed.outputs import Vectors
 from train.exporting.int8.convolutions import OPERATORS, quantise_convolutions
 from train.exporting.int8.linear import quantise_linear
 
-LEAST_MEAN_COSINE = 0.99
+MIN_MEAN_COSINE = 0.99
 # In a narrow domain all images lie within that cosine of each other, so the ranking is checked too.
-LEAST_NEIGHBOURS_KEPT = 0.85
+MIN_NEIGHBOURS_KEPT = 0.85
 _NEIGHBOURS = 5
 
 
@@ -39,7 +39,7 @@ def agreement(exact: Vectors, rounded: Vectors) -> dict[str, Any]:
         "images": len(exact),
         "mean_cosine": cosine,
         "neighbours_kept": kept,
-        "passed": cosine >= LEAST_MEAN_COSINE and kept >= LEAST_NEIGHBOURS_KEPT,
+        "passed": cosine >= MIN_MEAN_COSINE and kept >= MIN_NEIGHBOURS_KEPT,
     }
 
 

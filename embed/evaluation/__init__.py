@@ -1,0 +1,1 @@
+"""Scoring embeddings on labelled folders."""

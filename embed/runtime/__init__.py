@@ -1,0 +1,1 @@
+"""Running a model's ONNX files on the CPU or on CUDA, in batches."""

@@ -1,0 +1,1 @@
+"""Atomic writes, the console, the home folder, threads and timing."""

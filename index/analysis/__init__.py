@@ -1,0 +1,1 @@
+"""Passes over a whole local collection: duplicates and outliers."""

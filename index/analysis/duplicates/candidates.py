@@ -1,0 +1,100 @@
+"""The pairs of pictures that are worth reading: a few for each picture, however many look alike."""
+
+from collections.abc import Iterator
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+
+from embed.outputs import Vectors
+from index.analysis.duplicates import poses
+from index.analysis.duplicates.catalogue import Catalogue
+from index.analysis.duplicates.neighbours import in_each, near_pairs, tidy
+from index.analysis.duplicates.verdicts import Pair, Verdicts
+from index.local.vectors import Mask, Positions
+from index.perceptual_hash import Hashes, planes
+
+_BY_SKETCH, _BY_EMBEDDING = 8, 4  # neighbours that a picture's sketch is fitted to
+_READ = 3  # of those that fit
+_MAX_REFERENCES = 8
+_AT_ONCE = 2**13
+
+
+def find_families(catalogue: Catalogue) -> list[list[int]]:
+    """Pictures that are linked by sketches that fit, and lone ones that have several files."""
+    labels = heads = np.arange(len(catalogue.counts))
+    asking = np.ones(len(heads), bool)
+    while asking.any():
+        pairs = _plausible(catalogue, heads, asking)[0]
+        links = coo_array((np.ones(len(pairs), bool), pairs.T), shape=(len(heads),) * 2)
+        merged = connected_components(links, directed=False)[1]
+        labels, heads = merged[labels], heads[np.unique(merged, return_index=True)[1]]
+        # A large family fills its members' lists of neighbours, so its head has to ask again.
+        asking = (np.bincount(merged) > 1) & (np.bincount(labels) > _BY_EMBEDDING)
+    pictures = np.flatnonzero(np.bincount(labels, catalogue.counts)[labels] > 1)
+    kinds, labels = np.unique(labels[pictures], return_inverse=True)
+    return [pictures[each].tolist() for each in in_each(labels[:, None], len(kinds)) if len(each)]
+
+
+def pairs_in(family: list[int], catalogue: Catalogue, verdicts: Verdicts) -> Iterator[Pair]:
+    if len(family) <= _READ + 1:
+        yield from combinations(family, 2)
+        return
+    pairs, misfits = _plausible(catalogue, np.array(family))
+    ends = pairs[misfits.argsort(kind="stable")]
+    for places in in_each(ends, len(family)):
+        yield from ((family[one], family[other]) for one, other in ends[places[:_READ]].tolist())
+
+    # Hashes cannot tell one serial number from another. But a picture and its copy differ from
+    # a third at the same places.
+    rest = np.array(family)
+    for _ in range(_MAX_REFERENCES):
+        if len(rest) <= _READ + 1:
+            break
+        star = np.stack(np.broadcast_arrays(rest[0], rest[1:]), axis=1)
+        fits = _misfits(catalogue.sketches, star) <= 1
+        alike, rest = rest[1:][fits], rest[1:][~fits]
+        if len(alike) > _BY_SKETCH:
+            yield from (spokes := [(one, other) for one, other in star[fits].tolist()])
+            marks = b"".join(
+                bytes.fromhex(each.marks).ljust(256, b"\0") for each in verdicts.of(spokes)
+            )
+            vectors = np.frombuffer(marks, np.int8).reshape(-1, 256).astype(np.float32)
+            yield from map(tuple, alike[near_pairs(vectors, _READ)].tolist())
+
+
+def _plausible(
+    catalogue: Catalogue, pictures: Positions, asking: Mask | None = None
+) -> tuple[Positions, Vectors]:
+    """Pairs of places in `pictures` that are neighbours and whose sketches fit, and the misfits."""
+    sketches = catalogue.sketches[pictures]
+    hashes = np.concatenate([_unoriented(part) for part in _in_parts(sketches)])
+    pairs = tidy(
+        near_pairs(hashes, _BY_SKETCH, asking),
+        near_pairs(catalogue.embeddings[pictures], _BY_EMBEDDING, asking),
+    )
+    misfits = _misfits(sketches, pairs)
+    return pairs[misfits <= 1], misfits[misfits <= 1]
+
+
+def _misfits(sketches: Hashes, pairs: Positions) -> Vectors:
+    return np.concatenate(
+        [poses.fit(*sketches[part.T])[0].min(axis=1) for part in _in_parts(pairs)]
+    )
+
+
+def _unoriented(sketches: Hashes) -> Vectors:
+    """As many numbers, which mirroring and turning leave as they are."""
+    parts = []
+    for waves in map(np.abs, planes(sketches)):
+        transposed = waves.swapaxes(-1, -2)
+        both = np.triu(waves + transposed) + np.tril(np.abs(waves - transposed), -1)
+        parts.append(both.reshape(len(sketches), -1))
+    return np.hstack(parts)
+
+
+def _in_parts(rows: NDArray[Any]) -> list[NDArray[Any]]:
+    return np.array_split(rows, len(rows) // _AT_ONCE + 1)

@@ -1,0 +1,89 @@
+"""How one picture might lie on another, judged from their sketches alone.
+
+Mirroring and turning only transpose cosine coefficients and flip their signs, and a light crop
+moves them almost linearly. So most pairs are dismissed without reading an image.
+"""
+
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+
+from embed.outputs import Vectors
+from index.perceptual_hash import LUMA_WAVES, Hashes, planes
+
+# An orientation's bits say whether to transpose, and then whether to flip each axis.
+TRANSPOSE, FLIP_ROWS, FLIP_COLUMNS = 4, 2, 1
+
+_WAVES = 7  # of the sketch's ten: a crop draws on finer waves than it shows
+_MAX_CHANGE, _MAX_MISFIT = 1.3, 0.6  # of the shapes' strength, before and after fitting a crop
+_NOISE, _MAX_SHIFT = 0.4, 4  # grey levels: in the shapes, and in the mean
+
+
+class Pose(NamedTuple):
+    """The second picture, so oriented, shows the first without these margins.
+
+    They are the top, bottom, left and right, as shares of a side. A negative one is the second's.
+    """
+
+    orientation: int
+    margins: Vectors
+
+
+def _cropping(before: float, after: float) -> Vectors:
+    """The matrix from an axis's coefficients to those of a crop."""
+    places = (np.arange(64) + 0.5) / 64
+    whole, part = (
+        np.cos(np.pi * np.outer(range(LUMA_WAVES), at)) * np.sqrt(2 - np.eye(LUMA_WAVES, 1))
+        for at in (places, before + places * (1 - before - after))
+    )
+    return np.asarray(whole @ part.T / len(places), np.float32)
+
+
+def _shapes(luma: Vectors) -> Vectors:
+    """The coarser waves in a row, weighted so that the coarsest do not drown the rest."""
+    weights = np.hypot(*np.indices((_WAVES, _WAVES), np.float32)) ** 0.5
+    return np.reshape(luma[..., :_WAVES, :_WAVES] * weights, (*luma.shape[:-2], _WAVES**2))
+
+
+_KEPT, _FLIPPED = np.vander(np.array([1, -1], np.float32), LUMA_WAVES, increasing=True)
+_SIGNS = np.stack([np.outer(*signs) for signs in product([_KEPT, _FLIPPED], repeat=2)])
+_SLOPES = [(_cropping(*step) - _cropping(0, 0)) * 1000 for step in np.eye(2) / 1000]
+
+
+def fit(first: Hashes, second: Hashes) -> tuple[Vectors, Vectors]:
+    """For each pair and orientation, the misfit (over 1 for no copy) and the margins."""
+    luma, other = planes(first)[0], planes(second)[0]
+    sides = np.stack([other, other.swapaxes(1, 2)], axis=1)
+    ours, theirs = _shapes(luma)[:, None], _shapes(sides)
+    strength = np.sqrt((ours**2 + theirs[:, :1] ** 2).sum(-1) / 2)
+    products = (ours * theirs).reshape(-1, _WAVES**2) @ np.sign(_shapes(_SIGNS)).T
+    alike = 2 * (strength**2 - products.reshape(-1, 8)) < (_MAX_CHANGE * strength + _NOISE) ** 2
+    alike &= np.abs(luma - other)[:, :1, 0] < strength / 2 + _MAX_SHIFT
+
+    pairs, orientations = alike.nonzero()
+    luma = luma[pairs]
+    other = sides[pairs, orientations // TRANSPOSE] * _SIGNS[orientations % TRANSPOSE]
+    # Slopes that are taken halfway between the two hold for twice as deep a crop.
+    middle, change = (luma + other) / 2, _shapes(other - luma)
+    moves = [slope @ middle for slope in _SLOPES] + [middle @ slope.T for slope in _SLOPES]
+    slopes = np.stack([_shapes(move) for move in moves], axis=1)
+    steps = least_squares(slopes, change, damping=1)
+    left = np.linalg.norm(change - (steps[:, None] @ slopes)[:, 0], axis=-1)
+
+    misfits, margins = np.full(alike.shape, np.inf, "f4"), np.zeros((*alike.shape, 4), "f4")
+    misfits[alike], margins[alike] = left / (_MAX_MISFIT * strength[pairs, 0] + _NOISE), steps
+    return misfits, margins
+
+
+def likely_poses(first: Hashes, second: Hashes) -> list[Pose]:
+    """Of one pair. A symmetrical picture has several."""
+    [misfits], [margins] = fit(first[None], second[None])
+    likely = np.flatnonzero(misfits < 1.3 * misfits.min() + 0.1)
+    return [Pose(orientation, margins[orientation]) for orientation in likely.tolist()]
+
+
+def least_squares(slopes: Vectors, change: Vectors, damping: float) -> Vectors:
+    """The steps along `slopes` that best explain `change`. One that hardly shows is not taken."""
+    normal = slopes @ slopes.swapaxes(-1, -2) + damping * np.eye(slopes.shape[-2])
+    return np.linalg.solve(normal, slopes @ change[..., None])[..., 0].astype(np.float32)

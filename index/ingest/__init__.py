@@ -1,0 +1,1 @@
+"""Getting folders, uploads and spreadsheets into a collection."""

@@ -1,0 +1,40 @@
+"""Many files made ready for a collection: hashed, embedded and sketched."""
+
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from embed.embedder import Embedder
+from embed.images.files import Report
+from embed.outputs import Outputs
+from embed.system.parallel import in_lists
+from index.files import digest_of
+from index.perceptual_hash import sketch
+
+AT_ONCE = 256
+
+
+class Embedded(NamedTuple):
+    images: list[tuple[Path, bytes, bytes]]  # each with its digest and its sketch
+    outputs: Outputs
+
+
+Engine = Callable[[Embedder, Iterable[Path], Report], Iterator[Embedded]]
+
+
+def embed_files(embedder: Embedder, paths: Iterable[Path], report: Report) -> Iterator[Embedded]:
+    digests: dict[Path, bytes] = {}
+
+    def hashed() -> Iterator[Path]:
+        """Before decoding, so that an edit meanwhile cannot pass for what was embedded."""
+        for path in paths:
+            digests[path] = digest_of(path)
+            yield path
+
+    batches = (
+        Embedded([*zip(done, map(digests.pop, done), sketch(pixels), strict=True)], outputs)
+        for done, pixels, outputs in embedder.stream(hashed(), report)
+    )
+    for several in in_lists(batches, AT_ONCE // embedder.batch_size):
+        images = [image for batch in several for image in batch.images]
+        yield Embedded(images, Outputs.joined(batch.outputs for batch in several))

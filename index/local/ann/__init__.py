@@ -1,0 +1,1 @@
+"""Nearest neighbours: exact, or approximate through a compressed FAISS index."""

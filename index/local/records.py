@@ -1,0 +1,165 @@
+"""What a collection knows of each image, whatever the model. For use inside a transaction."""
+
+import io
+import json
+import shutil
+from collections.abc import Iterable, Sequence
+from typing import IO
+
+from embed.decode import Source, Upload
+from index.backend import Changes, Entry, Record
+from index.files import DECODER, File, to_path
+from index.limits import no_such_image
+from index.local import vectors
+from index.local.store import Store
+from index.metadata import Json, Patch, fields_of, to_text
+
+FILE = "coalesce(images.path, x''), size, modified, digest, decoder"  # the columns of a `File`
+
+_MAX_BOUND_BYTES = 2**22  # a larger value would be copied while all other threads wait
+
+
+def put(store: Store, entry: Entry) -> int:
+    """Give the image a new row."""
+    if old := store.one("SELECT metadata FROM images WHERE id = ?", entry.id):
+        delete(store, [entry.id])
+    metadata = json.loads(old) if old else {}
+    if entry.patch:
+        metadata = entry.patch.applied_to(metadata)
+    row = _insert(store, entry.id, entry.file, entry.sketch, metadata)
+    if entry.original:
+        _keep_original(store, row, entry.original, entry.file.size)
+    return row
+
+
+def relabel(store: Store, patches: dict[str, Patch]) -> int:
+    query, found, changed = "SELECT row, metadata FROM images WHERE id = ?", 0, False
+    for image_id, patch in patches.items():
+        for row, text in store.db.execute(query, (image_id,)).fetchall():
+            old, found = json.loads(text), found + 1
+            new = patch.applied_to(old)
+            if json.dumps(new) != json.dumps(old):  # to Python, 1 equals true
+                store.db.execute("DELETE FROM fields WHERE row = ?", (row,))
+                _write_metadata(store, row, new)
+                changed = True
+    if changed:
+        store.note_relabelling()
+    return found
+
+
+def rearrange(store: Store, changes: Changes, side: int) -> None:
+    """A moved image keeps its row, so no index changes."""
+    rows = {image_id: row_of(store, move.source) for image_id, move in changes.moves.items()}
+    for image_id, (source, file, metadata) in changes.copies.items():
+        old = row_of(store, source)
+        sketch = store.one("SELECT sketch FROM sketches WHERE row = ?", old)
+        rows[image_id] = _insert(store, image_id.encode(), file, sketch, metadata or {})
+        vectors.copy(store, side, old, rows[image_id])
+    query = """REPLACE INTO pruned
+               SELECT digest, id, metadata FROM images WHERE id = ? AND metadata != '{}'"""
+    store.db.executemany(query, zip(changes.pruned))
+    delete(store, changes.pruned)
+    # Ids are unique, and images may swap them. So each waits under a blob, which no text equals.
+    renamed = [(i.encode(), rows[i]) for i, move in changes.moves.items() if i != move.source]
+    store.db.executemany("UPDATE images SET id = ? WHERE row = ?", renamed)
+    query = """UPDATE images SET (id, path, size, modified, digest, decoder) =
+               (?, nullif(?, x''), ?, ?, ?, ?) WHERE row = ?"""
+    transfers = (changes.moves | changes.copies).items()
+    store.db.executemany(query, ((i, *transfer.file, rows[i]) for i, transfer in transfers))
+
+
+def delete(store: Store, ids: Iterable[str]) -> int:
+    return store.db.executemany("DELETE FROM images WHERE id = ?", zip(ids)).rowcount
+
+
+def row_of(store: Store, image_id: str) -> int:
+    row: int | None = store.one("SELECT row FROM images WHERE id = ?", image_id)
+    if row is None:
+        raise no_such_image(image_id)
+    return row
+
+
+def files_of(store: Store, ids: list[str]) -> dict[str, File]:
+    """Of those ids that are there."""
+    query = f"SELECT images.id, {FILE} FROM json_each(?) JOIN images ON images.id = value"
+    return {found[0]: File._make(found[1:]) for found in store.db.execute(query, [json.dumps(ids)])}
+
+
+def files_under(store: Store, start: bytes) -> dict[str, File]:
+    query = f"SELECT id, {FILE} FROM images WHERE path >= ? AND path < ?"
+    found = store.db.execute(query, (start, start[:-1] + b"0"))  # which follows the slash
+    return {each[0]: File._make(each[1:]) for each in found}
+
+
+def with_digests(store: Store, digests: Iterable[bytes]) -> list[Record]:
+    query = f"""SELECT id, metadata, {FILE} FROM images WHERE digest = :d AND path NOT NULL
+                UNION ALL SELECT id, metadata, NULL, 0, 0, 0, 0 FROM pruned WHERE digest = :d"""
+    return [
+        Record(image_id, digest, metadata, File(*file) if file[0] else None)
+        for digest in digests
+        for image_id, metadata, *file in store.db.execute(query, {"d": digest})
+    ]
+
+
+def outdated(store: Store) -> dict[str, tuple[File, bytes]]:
+    query = f"SELECT id, sketch, {FILE} FROM images JOIN sketches USING (row) WHERE decoder < ?"
+    return {i: (File(*file), sketch) for i, sketch, *file in store.db.execute(query, [DECODER])}
+
+
+def is_intact(store: Store, row: int) -> bool:
+    """Whether the original is still what was embedded."""
+    file = File(*store.db.execute(f"SELECT {FILE} FROM images WHERE row = ?", (row,)).fetchone())
+    return not file.path or file.is_intact()
+
+
+def original(store: Store, row: int) -> Source:
+    image_id, path, size = store.db.execute(
+        "SELECT id, path, size FROM images WHERE row = ?", [row]
+    ).fetchone()
+    if path:
+        return to_path(path)
+    if size <= _MAX_BOUND_BYTES:
+        content = store.one("SELECT original FROM uploads WHERE row = ?", row)
+    else:
+        with store.blob(row) as blob:
+            content = blob.read()
+    return Upload(image_id, io.BytesIO(content))
+
+
+def results(store: Store, rows: Sequence[int], scores: Sequence[float]) -> list[Json]:
+    # As one value, since each row that SQLite returns is a wait for the interpreter's lock.
+    query = """SELECT json_group_object(CAST(row AS TEXT), json_array(images.id, json(metadata)))
+               FROM json_each(?) JOIN images ON row = value"""
+    found = json.loads(store.one(query, json.dumps(rows)))
+    described = (found[str(row)] for row in rows)
+    return [
+        {"id": image_id, "score": score, "metadata": metadata}
+        for (image_id, metadata), score in zip(described, scores, strict=True)
+    ]
+
+
+def _insert(store: Store, image_id: str | bytes, file: File, sketch: bytes, metadata: Json) -> int:
+    # OR FAIL spares each row a journal of its own; an error undoes the whole transaction anyway.
+    query = "INSERT OR FAIL INTO images VALUES (NULL, ?, '{}', nullif(?, x''), ?, ?, ?, ?)"
+    row = store.db.execute(query, (image_id, *file)).lastrowid
+    assert row is not None
+    store.db.execute("INSERT INTO sketches VALUES (?, ?)", (row, sketch))
+    if metadata:
+        _write_metadata(store, row, metadata)
+    return row
+
+
+def _keep_original(store: Store, row: int, original: IO[bytes], size: int) -> None:
+    original.seek(0)
+    if size <= _MAX_BOUND_BYTES:
+        store.db.execute("INSERT INTO uploads VALUES (?, ?)", (row, original.read()))
+        return
+    store.db.execute("INSERT INTO uploads VALUES (?, zeroblob(?))", (row, size))
+    with store.blob(row, write=True) as blob:
+        shutil.copyfileobj(original, blob)
+
+
+def _write_metadata(store: Store, row: int, metadata: Json) -> None:
+    store.db.execute("UPDATE images SET metadata = ? WHERE row = ?", (to_text(metadata), row))
+    fields = ((row, *field) for field in fields_of(metadata))
+    store.db.executemany("INSERT OR IGNORE INTO fields VALUES (?, ?, ?)", fields)
