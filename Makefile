@@ -1,6 +1,6 @@
 PYTHON ?= python3
 PORT ?= 3000
-# More options for `python -m train.run`, as in TRAIN="--method byol --minutes 5".
+# More options for `lookalike-train`, as in TRAIN="--method byol --minutes 5".
 TRAIN ?=
 
 BIN := .venv/bin

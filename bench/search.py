@@ -58,10 +58,10 @@ def _against_autofaiss(name: str, stored: Vectors, queries: Vectors) -> Iterator
     truth = _truth(queries, stored)
     with closing(Store(name)) as store:
         started = time.perf_counter()
-        snapshot.rebuild(store, 0)
+        snapshot.rebuild(store, store.version().live)
         seconds, searcher = time.perf_counter() - started, Searcher()
         with ExitStack() as transaction, searcher.in_step(store, transaction) as version:
-            say(snapshot.facts_of(store, version.live))
+            say(snapshot.describe(store, version.live))
     # The files that are read into memory. The vectors are mapped, and the system may drop them.
     held = sum(f.stat().st_size for f in store.folder.glob("index/*/*") if f.suffix != ".f32")
     rate, recall = _time(

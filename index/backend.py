@@ -55,6 +55,7 @@ class Changes(NamedTuple):
         return [*self.moves, *self.copies, *self.expected]
 
 
+Update = Callable[[int, int], None]  # hears how many are done, of how many
 # Sees who has the ids at the moment of a write, and may refuse it.
 Check = Callable[[dict[str, File]], None]
 

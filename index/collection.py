@@ -6,10 +6,10 @@ Methods that report return what the HTTP API sends.
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing, suppress
-from functools import partial
+from functools import partial, wraps
 from math import inf
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar, cast
 
 import numpy as np
 
@@ -22,24 +22,36 @@ from embed.outputs import Vectors
 from embed.system.console import say
 from embed.system.timing import stage
 from index.analysis.reports import Reports
-from index.backend import Backend, Binding, ConflictError, is_url
+from index.backend import Backend, Binding, ConflictError, Update, is_url
 from index.export import write_export
 from index.files import start_of
 from index.filters import parse_filter
 from index.ingest import pipeline
 from index.ingest.embedding import Engine, embed_files
+from index.ingest.pipeline import FolderUpdate
 from index.ingest.sheet import read_sheet
 from index.limits import check_id, check_range, no_such_image, page, unit_vector
 from index.local import backup, migration, store, vectors
 from index.local.backend import Local
-from index.local.migration import Update
 from index.metadata import Json, Patch, to_text
 
-Answer = TypeVar("Answer")
+Method = TypeVar("Method", bound=Callable[..., Json])
 
 
 def _quietly(done: int, total: int) -> None:
     pass
+
+
+def _retrying(method: Method) -> Method:
+    """As when a migration switches between embedding an image and using the embedding."""
+
+    @wraps(method)
+    def attempt(*arguments: Any, **options: Any) -> Json:
+        while True:
+            with suppress(ConflictError):
+                return method(*arguments, **options)
+
+    return cast(Method, attempt)
 
 
 class Collection:
@@ -73,7 +85,7 @@ class Collection:
             option = "" if name == "default" or is_url(name) else f" --collection {name}"
             raise LookalikeError(
                 f"the collection {name!r} has the model {bound.model!r}, whose embeddings cannot "
-                f"mix with another's: run `python -m index migrate --model {wanted.name}{option}`"
+                f"mix with another's: run `lookalike-index migrate --model {wanted.name}{option}`"
                 + (" on a local collection, and copy that" if is_url(name) else "")
             )
         return collection
@@ -107,6 +119,7 @@ class Collection:
     def has_embedded(self) -> bool:
         return self._embedder is not None
 
+    @_retrying
     def add(
         self,
         folder: Path,
@@ -126,23 +139,14 @@ class Collection:
             from index.ingest.on_ray import embed_on_ray
 
             engine = partial(embed_on_ray, ray, self._device)
-        counts = _retrying(
-            lambda: pipeline.add_folder(
-                self._backend,
-                lambda: self.embedder,
-                folder,
-                prefix=prefix,
-                csv=metadata,
-                key=key,
-                prune=prune,
-                engine=engine,
-                report=report,
-                update=update,
-            )
-        )
+        adding = FolderUpdate(self._backend, folder, prefix, report)
+        sheet = metadata and read_sheet(str(metadata), metadata.read_bytes(), adding.ids, key)
+        counts = adding.apply(lambda: self.embedder, engine, prune, update)
+        counts["metadata"] = sheet and pipeline.apply_sheet(self._backend, sheet)
         self._backend.maintain(wait=True)
         return counts
 
+    @_retrying
     def upsert(
         self,
         id: str,
@@ -163,7 +167,7 @@ class Collection:
                 return self.upsert(id, Upload(str(image), file), metadata, unset, replace)
         patch = Patch(metadata or {}, [unset] if isinstance(unset, str) else unset, replace)
         if image:
-            _retrying(lambda: pipeline.add_upload(self._backend, self.embedder, id, image, patch))
+            pipeline.add_upload(self._backend, self.embedder, id, image, patch)
             self._backend.maintain(wait=False)
         elif metadata is None and not (unset or replace):
             raise LookalikeError("give an image, metadata or both")
@@ -187,6 +191,7 @@ class Collection:
         sheet = read_sheet(csv.name, content, self._backend.ids(), key)
         return pipeline.apply_sheet(self._backend, sheet)
 
+    @_retrying
     def search(
         self,
         image: Source | None = None,
@@ -203,32 +208,23 @@ class Collection:
         if [image, id].count(None) + (vector is None) != 2:
             raise LookalikeError("give exactly one of image, id and vector")
         wanted = None if filter in (None, {}) else parse_filter(filter)
-
-        def find() -> list[Json]:
-            if image:
-                embedder = self.embedder
-                fingerprint = embedder.model.fingerprint
-                query = embedder.embed([image]).embeddings[0]
-            elif vector is not None:
-                _, fingerprint, dim = self._backend.binding()
-                query = unit_vector(vector, dim)
-            with stage("search"):
-                if id is not None:
-                    return self._backend.search(None, id, k, wanted)
-                return self._backend.search(fingerprint, query, k, wanted)
-
-        results = _retrying(find)
+        fingerprint, query = None, cast(Vectors | str, id)
+        if image:
+            embedder = self.embedder
+            fingerprint, [query] = embedder.model.fingerprint, embedder.embed([image]).embeddings
+        elif vector is not None:
+            _, fingerprint, dim = self._backend.binding()
+            query = unit_vector(vector, dim)
+        with stage("search"):
+            results = self._backend.search(fingerprint, query, k, wanted)
         return {"results": [r for r in results if min_score is None or r["score"] >= min_score]}
 
+    @_retrying
     def assign(self, image: Source, k: int = 5) -> Json:
         """The clusters that fit an image best."""
         check_range("k", k)
-
-        def score() -> Vectors:
-            embedder = self.embedder
-            return self._backend.cluster_scores(embedder.model.fingerprint, embedder.embed([image]))
-
-        [scores] = _retrying(score)
+        embedder = self.embedder
+        [scores] = self._backend.cluster_scores(embedder.model.fingerprint, embedder.embed([image]))
         best = np.argsort(-scores, kind="stable")[:k]
         return {"clusters": [{"id": int(i), "score": float(scores[i])} for i in best]}
 
@@ -251,12 +247,12 @@ class Collection:
         """Groups of copies or, `against` another collection, those that span the two."""
         shown = page(limit, offset)
         groups, skipped, _ = self._reports.duplicates(
-            self._local_name("duplicates"), against, update
+            _local(self.name, "duplicates"), against, update
         )
         return {"total": len(groups), "groups": groups[shown], "skipped": skipped}
 
     def outliers(self, limit: int = 100, offset: int = 0) -> Json:
-        shown, found = page(limit, offset), self._reports.outliers(self._local_name("outliers"))
+        shown, found = page(limit, offset), self._reports.outliers(_local(self.name, "outliers"))
         return {"total": len(found), "outliers": found[shown]}
 
     def original(self, id: str) -> Source:
@@ -268,20 +264,18 @@ class Collection:
 
     def backup(self, file: Path) -> int:
         """Write all that the collection holds to one file. Returns the number of images."""
-        return backup.backup(self._local_name("backup"), file)
+        return backup.backup(_local(self.name, "backup"), file)
 
     @staticmethod
     def restore(file: Path, name: str = "default") -> int:
         """Make the collection what it was at a backup. Returns the number of images."""
-        if is_url(name):
-            raise LookalikeError("restore works on a local collection, not on Milvus")
-        return backup.restore(name, file)
+        return backup.restore(_local(name, "restore"), file)
 
     def copy_to(self, url: str, update: Update = _quietly) -> int:
         """Copy every image to a collection on Milvus. Returns how many."""
         from index.milvus.copy import copy_to_milvus
 
-        return copy_to_milvus(self._local_name("copy"), url, update)
+        return copy_to_milvus(_local(self.name, "copy"), url, update)
 
     def migrate(
         self,
@@ -293,7 +287,7 @@ class Collection:
         """Move to a model (by default the newest), or back. Past `seconds`, call it again."""
         if model and rollback:
             raise LookalikeError("give a model or rollback, not both")
-        with closing(store.Store(self._local_name("migrate"))) as own:
+        with closing(store.Store(_local(self.name, "migrate"))) as own:
             wanted = migration.previous_model(own) if rollback else load_model(model)
             switched = migration.migrate(own, Embedder(wanted, self._device), update, seconds)
         self._backend.maintain(wait=False)
@@ -313,10 +307,11 @@ class Collection:
     def is_replaced(self) -> bool:
         return self._backend.is_replaced()
 
-    def _local_name(self, operation: str) -> str:
-        if is_url(self.name):
-            raise LookalikeError(f"{operation} works on a local collection, not on Milvus")
-        return self.name
+
+def _local(name: str, operation: str) -> str:
+    if is_url(name):
+        raise LookalikeError(f"{operation} works on a local collection, not on Milvus")
+    return name
 
 
 def exists(name: str) -> bool:
@@ -352,10 +347,3 @@ def model_info(embedder: Embedder) -> Json:
         "precision": embedder.precision,
         "collection": None,
     }
-
-
-def _retrying(work: Callable[[], Answer]) -> Answer:
-    """As when a migration switches between embedding an image and using the embedding."""
-    while True:
-        with suppress(ConflictError):
-            return work()

@@ -1,6 +1,5 @@
 """Embeddings out to a NumPy or Parquet file, a part at a time."""
 
-import zipfile
 from collections.abc import Iterable, Iterator
 from itertools import chain
 from pathlib import Path
@@ -12,6 +11,7 @@ import numpy as np
 from embed.errors import LookalikeError
 from embed.outputs import Vectors
 from embed.system.atomic import atomically
+from embed.system.parallel import in_lists
 
 _ROW_GROUP = 4096
 
@@ -40,18 +40,16 @@ def write_export(file: Path, parts: Iterable[Part], dim: int) -> int:
 def _write_npz(file: Path, parts: Iterable[Part], dim: int) -> int:
     ids: list[str] = []
     # An array's length comes before its numbers, so they wait in a file until it is known.
-    with TemporaryFile(dir=file.parent) as numbers, zipfile.ZipFile(file, "w") as archive:
+    with TemporaryFile(dir=file.parent) as numbers:
         for part in parts:
             ids += part.ids
             numbers.write(part.embeddings.astype("<f4").data)
-        with archive.open("ids.npy", "w", force_zip64=True) as member:
-            np.save(member, np.array(ids, str))
-        with archive.open("embeddings.npy", "w", force_zip64=True) as member:
-            header = {"descr": "<f4", "fortran_order": False, "shape": (len(ids), dim)}
-            np.lib.format.write_array_header_1_0(member, header)
-            numbers.seek(0)
-            while chunk := numbers.read(2**22):
-                member.write(chunk)
+        embeddings = (
+            np.memmap(numbers, "<f4", "r", shape=(len(ids), dim))
+            if ids
+            else np.empty((0, dim), "<f4")
+        )
+        np.savez(file, ids=np.array(ids, str), embeddings=embeddings)
     return len(ids)
 
 
@@ -65,22 +63,14 @@ def _write_parquet(file: Path, parts: Iterable[Part], dim: int) -> int:
     # The numbers do not compress, and nobody filters by them.
     texts_only = {"compression": {"id": "snappy", "metadata": "snappy"}, "write_statistics": ["id"]}
     with parquet.ParquetWriter(file, schema, use_dictionary=False, **texts_only) as writer:
-        for group in _row_groups(parts):
-            ids = [image_id for part in group for image_id in part.ids]
-            texts = [text for part in group for text in part.metadata or ["{}"] * len(part.ids)]
-            numbers = np.concatenate([part.embeddings for part in group]).ravel()
-            embeddings = arrow.FixedSizeListArray.from_arrays(numbers, dim)
-            writer.write_table(arrow.table([ids, embeddings, texts], schema=schema))
+        for group in in_lists(_rows(parts), _ROW_GROUP):
+            ids, embeddings, texts = zip(*group, strict=True)
+            vectors = arrow.FixedSizeListArray.from_arrays(np.concatenate(embeddings), dim)
+            writer.write_table(arrow.table([ids, vectors, texts], schema=schema))
             count += len(ids)
     return count
 
 
-def _row_groups(parts: Iterable[Part]) -> Iterator[list[Part]]:
-    group, rows = [], 0
-    for part in parts:
-        group.append(part)
-        if (rows := rows + len(part.ids)) >= _ROW_GROUP:
-            yield group
-            group, rows = [], 0
-    if group:
-        yield group
+def _rows(parts: Iterable[Part]) -> Iterator[tuple[str, Vectors, str]]:
+    for ids, embeddings, metadata in parts:
+        yield from zip(ids, embeddings, metadata or ["{}"] * len(ids), strict=True)

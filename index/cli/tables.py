@@ -24,7 +24,7 @@ def added(counts: Json, collection: str) -> Table:
         yield [f"{len(uploaded):,} left as an upsert has replaced them, such as {uploaded[0]}"]
     for folder, count in counts["spared"].items():
         option = ["--collection", collection] * (collection != "default")
-        command = shlex.join(["python", "-m", "index", "remove", "--folder", folder, *option])
+        command = shlex.join(["lookalike-index", "remove", "--folder", folder, *option])
         yield [
             f"{count:,} spared, as their folder is empty and may be a drive: `{command}` drops them"
         ]

@@ -1,8 +1,7 @@
 """Writing images into a collection: a folder's, or one that is uploaded."""
 
 import hashlib
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Callable
 from pathlib import Path
 
 from embed.decode import Upload, decode
@@ -10,14 +9,13 @@ from embed.embedder import Embedder
 from embed.errors import BrokenImageError, LookalikeError
 from embed.images.files import Report, find_images, has_images
 from embed.system.timing import stage
-from index.backend import Backend, Entry
+from index.backend import Backend, Entry, Update
 from index.files import File, digest_of, start_of, to_path
 from index.ingest.embedding import Engine
 from index.ingest.outdated import refresh
-from index.ingest.plan import Plan, clash, plan
-from index.ingest.prune import check_mounted
-from index.ingest.prune import prune as prune_folder
-from index.ingest.sheet import Sheet, read_sheet
+from index.ingest.plan import clash, plan
+from index.ingest.prune import check_mounted, prune
+from index.ingest.sheet import Sheet
 from index.metadata import Json, Patch
 from index.perceptual_hash import sketch
 
@@ -37,58 +35,69 @@ def add_upload(
         backend.put(embedder.model.fingerprint, [entry], outputs, None)
 
 
-def add_folder(
-    backend: Backend,
-    get_embedder: Callable[[], Embedder],
-    folder: Path,
-    *,
-    prefix: str | None,
-    csv: Path | None,
-    key: str | None,
-    prune: bool,
-    engine: Engine,
-    report: Report,
-    update: Callable[[int, int], None],
-) -> Json:
-    """Whatever can be refused is, before the first change."""
-    broken: list[str] = []
+class FolderUpdate:
+    """Making one changes nothing, so whatever can be refused is, before the first change."""
 
-    def note(error: BrokenImageError) -> None:
-        broken.append(str(error))
-        report(error)
+    def __init__(self, backend: Backend, folder: Path, prefix: str | None, report: Report) -> None:
+        self._backend, self._folder, self._report = backend, folder, report
+        self._broken: list[str] = []
+        self._plan = plan(backend, folder, prefix, self._note)
+        self.ids = self._plan.ids
 
-    work = plan(backend, folder, prefix, note)
-    sheet = read_sheet(str(csv), csv.read_bytes(), work.ids, key) if csv else None
-    if prune:
-        check_mounted(backend, folder, work)
-    backend.rearrange(work.changes)
+    def apply(
+        self, embedder: Callable[[], Embedder], engine: Engine, pruning: bool, update: Update
+    ) -> Json:
+        backend, work = self._backend, self._plan
+        if pruning:
+            check_mounted(backend, self._folder, work)
+        backend.rearrange(work.changes)
+        done = self._embed(embedder(), engine, update) if work.to_embed else set()
+        if not (done or work.knows_some):
+            raise LookalikeError(f"none of the images in {self._folder} is readable")
+        backend.forget_pruned(work.reclaimed)
+        removed, spared = prune(backend, self._folder, work.ids) if pruning else (0, {})
 
-    done: set[str] = set()
-    for ids in _embed(backend, get_embedder(), work, engine, note) if work.to_embed else ():
-        done.update(ids)
-        update(len(done), len(work.to_embed))
-    if not (done or work.knows_some):
-        raise LookalikeError(f"none of the images in {folder} is readable")
-    backend.forget_pruned(work.reclaimed)
-    removed, spared = prune_folder(backend, folder, work.ids) if prune else (0, {})
+        done.update(work.changes.copies)
+        refreshed = {*refresh(backend, embedder)} - done - work.moved
+        changed = {*work.to_embed, *work.uploaded, *done, *work.moved, *refreshed}
+        return {
+            "added": len(done - work.replaced),
+            "updated": len(done & work.replaced | refreshed),
+            "moved": len(work.moved),
+            "unchanged": len({*work.ids} - changed),
+            "removed": removed,
+            "broken": self._broken,
+            "uploaded": work.uploaded,
+            "aliased": work.aliased,
+            "spared": spared,
+            "passed_over": work.passed_over,
+            "images": backend.count(),
+        }
 
-    done.update(work.changes.copies)
-    refreshed = {*refresh(backend, get_embedder)} - done - work.moved
-    changed = {*work.to_embed, *work.uploaded, *done, *work.moved, *refreshed}
-    return {
-        "added": len(done - work.replaced),
-        "updated": len(done & work.replaced | refreshed),
-        "moved": len(work.moved),
-        "unchanged": len({*work.ids} - changed),
-        "removed": removed,
-        "broken": broken,
-        "uploaded": work.uploaded,
-        "aliased": work.aliased,
-        "spared": spared,
-        "passed_over": work.passed_over,
-        "metadata": sheet and apply_sheet(backend, sheet),
-        "images": backend.count(),
-    }
+    def _embed(self, embedder: Embedder, engine: Engine, update: Update) -> set[str]:
+        files, done = self._plan.to_embed, set[str]()
+        ids = {to_path(file.path): image_id for image_id, file in files.items()}
+        for images, outputs in engine(embedder, ids, self._note):
+            entries = []
+            for path, digest, its_sketch in images:
+                patch = Patch(self._plan.metadata.get(image_id := ids[path], {}))
+                entries.append(
+                    Entry(image_id, files[image_id]._replace(digest=digest), its_sketch, patch)
+                )
+            self._backend.put(embedder.model.fingerprint, entries, outputs, self._check_owners)
+            done.update(entry.id for entry in entries)
+            update(len(done), len(files))
+        return done
+
+    def _check_owners(self, owners: dict[str, File]) -> None:
+        """Another process may have taken an id since the plan was made."""
+        for image_id, owner in owners.items():
+            if owner.path != (file := self._plan.to_embed[image_id]).path:
+                raise clash(image_id, owner, file)
+
+    def _note(self, error: BrokenImageError) -> None:
+        self._broken.append(str(error))
+        self._report(error)
 
 
 def is_known(backend: Backend, folder: Path) -> bool:
@@ -117,24 +126,3 @@ def apply_sheet(backend: Backend, sheet: Sheet) -> Json:
         for image_id, cells in sheet.metadata.items()
     }
     return {"key": sheet.key, "matched": backend.relabel(patches), "unmatched": sheet.unmatched}
-
-
-def _embed(
-    backend: Backend, embedder: Embedder, work: Plan, engine: Engine, report: Report
-) -> Iterator[list[str]]:
-    ids = {to_path(file.path): image_id for image_id, file in work.to_embed.items()}
-    for images, outputs in engine(embedder, ids, report):
-        entries = []
-        for path, digest, its_sketch in images:
-            file, metadata = work.to_embed[ids[path]], work.metadata.get(ids[path])
-            patch = Patch(metadata) if metadata else None
-            entries.append(Entry(ids[path], file._replace(digest=digest), its_sketch, patch))
-        backend.put(embedder.model.fingerprint, entries, outputs, partial(_check_owners, work))
-        yield [entry.id for entry in entries]
-
-
-def _check_owners(work: Plan, owners: dict[str, File]) -> None:
-    """Another process may have taken an id since the plan was made."""
-    for image_id, owner in owners.items():
-        if owner.path != work.to_embed[image_id].path:
-            raise clash(image_id, owner, work.to_embed[image_id])

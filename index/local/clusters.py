@@ -22,32 +22,24 @@ def count(store: Store, space: Space) -> int:
     return int(store.one(f"SELECT count(*) FROM sizes{space.side} WHERE size > 0"))
 
 
-def largest(store: Store, space: Space, limit: int, offset: int) -> list[Json]:
+def largest(store: Store, space: Space, limit: int, offset: int) -> Json:
     query = f"""SELECT cluster, size FROM sizes{space.side} WHERE size > 0
                 ORDER BY size DESC, cluster LIMIT ? OFFSET ?"""
-    return [
-        {
-            "id": cluster,
-            "size": size,
-            "examples": [member["id"] for member in members(store, space, cluster, EXAMPLES, 0)],
-        }
-        for cluster, size in store.db.execute(query, (limit, offset)).fetchall()
-    ]
+    listed = []
+    for cluster, size in store.db.execute(query, (limit, offset)).fetchall():
+        examples = members(store, space, cluster, EXAMPLES, 0)["members"]
+        listed.append({"id": cluster, "size": size, "examples": [each["id"] for each in examples]})
+    return {"total": count(store, space), "clusters": listed}
 
 
-def size(store: Store, space: Space, cluster: int) -> int:
-    found: int = store.one(f"SELECT size FROM sizes{space.side} WHERE cluster = ?", cluster)
-    if not found:
-        raise no_such_cluster(cluster)
-    return found
-
-
-def members(store: Store, space: Space, cluster: int, limit: int, offset: int) -> list[Json]:
+def members(store: Store, space: Space, cluster: int, limit: int, offset: int) -> Json:
     """The most typical first."""
+    if not (size := store.one(f"SELECT size FROM sizes{space.side} WHERE cluster = ?", cluster)):
+        raise no_such_cluster(cluster)
     query = f"""SELECT id, score FROM members{space.side} JOIN images USING (row)
                 WHERE cluster = ? ORDER BY score DESC, row LIMIT ? OFFSET ?"""
     found = store.db.execute(query, (cluster, limit, offset))
-    return [{"id": image_id, "score": score} for image_id, score in found]
+    return {"id": cluster, "size": size, "members": [{"id": i, "score": s} for i, s in found]}
 
 
 def are_stale(store: Store, version: Version, space: Space) -> bool:

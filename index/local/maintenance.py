@@ -2,7 +2,6 @@
 
 import threading
 import time
-from contextlib import closing
 
 from filelock import BaseFileLock, FileLock, Timeout
 
@@ -10,7 +9,7 @@ from embed.errors import LookalikeError
 from embed.system.console import say
 from index.local import clusters
 from index.local.ann import snapshot
-from index.local.store import Store, Version
+from index.local.store import Connections, Store
 
 _SECONDS_AFTER_FAILURE = 30
 
@@ -30,26 +29,27 @@ def maintain(store: Store, side: int, check: bool = False, wait: bool = True) ->
         due = snapshot.is_stale(store, version, space)
         if check and space.snapshot and not due:
             try:
-                snapshot.check_files(store, space)
+                snapshot.Snapshot.load(store, space, check_vectors=True)
             except snapshot.DamagedError:
                 say(f"the index of {store.name} is damaged, and is being rebuilt")
                 due = True
         if due:
-            snapshot.rebuild(store, side)
+            snapshot.rebuild(store, space)
 
 
 class Maintenance:
     """Runs `maintain` on a thread when it is due."""
 
-    def __init__(self, name: str) -> None:
-        self._name = name
+    def __init__(self, name: str, connections: Connections) -> None:
+        self._name, self._connections = name, connections
         self._lock = threading.Lock()
         self._thread: threading.Thread | None = None
         self._not_before = 0.0
 
-    def consider(self, store: Store, check: bool = False) -> None:
-        with store.transaction() as version:
-            due = check or _is_due(store, version)
+    def consider(self, check: bool = False) -> None:
+        with self._connections.transaction() as (store, version):
+            parts = clusters.are_stale, snapshot.is_stale
+            due = check or any(is_stale(store, version, version.live) for is_stale in parts)
         with self._lock:
             idle = not (self._thread and self._thread.is_alive())
             if due and idle and time.monotonic() >= self._not_before:
@@ -63,15 +63,10 @@ class Maintenance:
 
     def _run(self, side: int, check: bool) -> None:
         try:
-            with closing(Store(self._name)) as store:
+            with self._connections.borrow() as store:
                 maintain(store, side, check, wait=False)
         except Timeout:  # another process is at it
             self._not_before = time.monotonic() + 0.1
         except (LookalikeError, OSError) as error:
             say(f"cannot renew the index of {self._name}; searches stay right, but slower: {error}")
             self._not_before = time.monotonic() + _SECONDS_AFTER_FAILURE
-
-
-def _is_due(store: Store, version: Version) -> bool:
-    space = version.live
-    return clusters.are_stale(store, version, space) or snapshot.is_stale(store, version, space)

@@ -17,12 +17,11 @@ from embed.embedder import Batch, Embedder
 from embed.errors import BrokenImageError, LookalikeError
 from embed.model import Model
 from embed.outputs import Outputs
+from index.backend import Update
 from index.local import records, vectors
 from index.local.maintenance import maintain, maintenance_lock
 from index.local.store import Space, Store, Version
 from index.metadata import Json
-
-Update = Callable[[int, int], None]
 
 _IMAGES_PER_COMMIT = 64
 _FEW = 64  # images that writers can wait for, so that a busy collection switches too

@@ -1,4 +1,4 @@
-"""What a collection knows of each image, whatever the model. For use inside a transaction."""
+"""What a collection knows of each image, whatever the model."""
 
 import io
 import json
@@ -7,11 +7,11 @@ from collections.abc import Iterable, Sequence
 from typing import IO
 
 from embed.decode import Source, Upload
-from index.backend import Changes, Entry, Record
+from index.backend import Changes, Entry, Record, expect
 from index.files import DECODER, File, to_path
 from index.limits import no_such_image
 from index.local import vectors
-from index.local.store import Store
+from index.local.store import Connections, Store
 from index.metadata import Json, Patch, fields_of, to_text
 
 FILE = "coalesce(images.path, x''), size, modified, digest, decoder"  # the columns of a `File`
@@ -19,10 +19,91 @@ FILE = "coalesce(images.path, x''), size, modified, digest, decoder"  # the colu
 _MAX_BOUND_BYTES = 2**22  # a larger value would be copied while all other threads wait
 
 
+class Records:
+    """The part of the local backend that needs no index. Each method is one transaction."""
+
+    def __init__(self, name: str) -> None:
+        self._connections = Connections(name)
+
+    def ids(self) -> list[str]:
+        return [image_id for (image_id,) in self._connections.read("SELECT id FROM images")]
+
+    def files_of(self, ids: list[str]) -> dict[str, File]:
+        with self._connections.transaction() as (store, _):
+            return files_of(store, ids)
+
+    def files_under(self, start: bytes) -> dict[str, File]:
+        query = f"SELECT id, {FILE} FROM images WHERE path >= ? AND path < ?"
+        found = self._connections.read(query, start, start[:-1] + b"0")  # which follows the slash
+        return {each[0]: File._make(each[1:]) for each in found}
+
+    def records_with(self, digests: Iterable[bytes]) -> list[Record]:
+        query = f"""SELECT id, metadata, {FILE} FROM images WHERE digest = :d AND path NOT NULL
+                    UNION ALL SELECT id, metadata, NULL, 0, 0, 0, 0 FROM pruned WHERE digest = :d"""
+        with self._connections.transaction() as (store, _):
+            return [
+                Record(image_id, digest, metadata, File(*file) if file[0] else None)
+                for digest in digests
+                for image_id, metadata, *file in store.db.execute(query, {"d": digest})
+            ]
+
+    def outdated(self) -> dict[str, tuple[File, bytes]]:
+        query = f"SELECT id, sketch, {FILE} FROM images JOIN sketches USING (row) WHERE decoder < ?"
+        found = self._connections.read(query, DECODER)
+        return {image_id: (File(*file), sketch) for image_id, sketch, *file in found}
+
+    def original(self, image_id: str) -> Source:
+        with self._connections.transaction() as (store, _):
+            return original(store, row_of(store, image_id))
+
+    def relabel(self, patches: dict[str, Patch]) -> int:
+        query, found = "SELECT row, metadata FROM images WHERE id = ?", 0
+        with self._connections.transaction(write=True) as (store, _):
+            for image_id, patch in patches.items():
+                for row, text in store.db.execute(query, (image_id,)).fetchall():
+                    found += 1
+                    if to_text(new := patch.applied_to(json.loads(text))) != text:
+                        store.db.execute("DELETE FROM fields WHERE row = ?", (row,))
+                        _write_metadata(store, row, new)
+                        store.note_relabelling()
+        return found
+
+    def rearrange(self, changes: Changes) -> None:
+        """A moved image keeps its row, so no index changes."""
+        with self._connections.transaction(write=True) as (store, version):
+            expect(changes.expected, files_of(store, changes.ids))
+            rows = {i: row_of(store, move.source) for i, move in changes.moves.items()}
+            # Ids are unique, and images may swap them. So each waits under a blob, as no text does.
+            renamed = [(i.encode(), rows[i]) for i in rows if i != changes.moves[i].source]
+            for image_id, (source, file, metadata) in changes.copies.items():
+                old = row_of(store, source)
+                sketch = store.one("SELECT sketch FROM sketches WHERE row = ?", old)
+                rows[image_id] = _insert(store, image_id.encode(), file, sketch, metadata or {})
+                vectors.copy(store, version.live.side, old, rows[image_id])
+            query = """REPLACE INTO pruned
+                       SELECT digest, id, metadata FROM images WHERE id = ? AND metadata != '{}'"""
+            store.db.executemany(query, zip(changes.pruned))
+            _delete(store, changes.pruned)
+            store.db.executemany("UPDATE images SET id = ? WHERE row = ?", renamed)
+            query = """UPDATE images SET (id, path, size, modified, digest, decoder) =
+                       (?, nullif(?, x''), ?, ?, ?, ?) WHERE row = ?"""
+            transfers = (changes.moves | changes.copies).items()
+            store.db.executemany(query, ((i, *each.file, rows[i]) for i, each in transfers))
+
+    def forget_pruned(self, records: Iterable[Record]) -> None:
+        with self._connections.transaction(write=True) as (store, _):
+            query = "DELETE FROM pruned WHERE id = ? AND digest = ?"
+            store.db.executemany(query, (record[:2] for record in records))
+
+    def delete(self, ids: Sequence[str]) -> int:
+        with self._connections.transaction(write=True) as (store, _):
+            return _delete(store, ids)
+
+
 def put(store: Store, entry: Entry) -> int:
     """Give the image a new row."""
     if old := store.one("SELECT metadata FROM images WHERE id = ?", entry.id):
-        delete(store, [entry.id])
+        _delete(store, [entry.id])
     metadata = json.loads(old) if old else {}
     if entry.patch:
         metadata = entry.patch.applied_to(metadata)
@@ -30,46 +111,6 @@ def put(store: Store, entry: Entry) -> int:
     if entry.original:
         _keep_original(store, row, entry.original, entry.file.size)
     return row
-
-
-def relabel(store: Store, patches: dict[str, Patch]) -> int:
-    query, found, changed = "SELECT row, metadata FROM images WHERE id = ?", 0, False
-    for image_id, patch in patches.items():
-        for row, text in store.db.execute(query, (image_id,)).fetchall():
-            old, found = json.loads(text), found + 1
-            new = patch.applied_to(old)
-            if json.dumps(new) != json.dumps(old):  # to Python, 1 equals true
-                store.db.execute("DELETE FROM fields WHERE row = ?", (row,))
-                _write_metadata(store, row, new)
-                changed = True
-    if changed:
-        store.note_relabelling()
-    return found
-
-
-def rearrange(store: Store, changes: Changes, side: int) -> None:
-    """A moved image keeps its row, so no index changes."""
-    rows = {image_id: row_of(store, move.source) for image_id, move in changes.moves.items()}
-    for image_id, (source, file, metadata) in changes.copies.items():
-        old = row_of(store, source)
-        sketch = store.one("SELECT sketch FROM sketches WHERE row = ?", old)
-        rows[image_id] = _insert(store, image_id.encode(), file, sketch, metadata or {})
-        vectors.copy(store, side, old, rows[image_id])
-    query = """REPLACE INTO pruned
-               SELECT digest, id, metadata FROM images WHERE id = ? AND metadata != '{}'"""
-    store.db.executemany(query, zip(changes.pruned))
-    delete(store, changes.pruned)
-    # Ids are unique, and images may swap them. So each waits under a blob, which no text equals.
-    renamed = [(i.encode(), rows[i]) for i, move in changes.moves.items() if i != move.source]
-    store.db.executemany("UPDATE images SET id = ? WHERE row = ?", renamed)
-    query = """UPDATE images SET (id, path, size, modified, digest, decoder) =
-               (?, nullif(?, x''), ?, ?, ?, ?) WHERE row = ?"""
-    transfers = (changes.moves | changes.copies).items()
-    store.db.executemany(query, ((i, *transfer.file, rows[i]) for i, transfer in transfers))
-
-
-def delete(store: Store, ids: Iterable[str]) -> int:
-    return store.db.executemany("DELETE FROM images WHERE id = ?", zip(ids)).rowcount
 
 
 def row_of(store: Store, image_id: str) -> int:
@@ -83,27 +124,6 @@ def files_of(store: Store, ids: list[str]) -> dict[str, File]:
     """Of those ids that are there."""
     query = f"SELECT images.id, {FILE} FROM json_each(?) JOIN images ON images.id = value"
     return {found[0]: File._make(found[1:]) for found in store.db.execute(query, [json.dumps(ids)])}
-
-
-def files_under(store: Store, start: bytes) -> dict[str, File]:
-    query = f"SELECT id, {FILE} FROM images WHERE path >= ? AND path < ?"
-    found = store.db.execute(query, (start, start[:-1] + b"0"))  # which follows the slash
-    return {each[0]: File._make(each[1:]) for each in found}
-
-
-def with_digests(store: Store, digests: Iterable[bytes]) -> list[Record]:
-    query = f"""SELECT id, metadata, {FILE} FROM images WHERE digest = :d AND path NOT NULL
-                UNION ALL SELECT id, metadata, NULL, 0, 0, 0, 0 FROM pruned WHERE digest = :d"""
-    return [
-        Record(image_id, digest, metadata, File(*file) if file[0] else None)
-        for digest in digests
-        for image_id, metadata, *file in store.db.execute(query, {"d": digest})
-    ]
-
-
-def outdated(store: Store) -> dict[str, tuple[File, bytes]]:
-    query = f"SELECT id, sketch, {FILE} FROM images JOIN sketches USING (row) WHERE decoder < ?"
-    return {i: (File(*file), sketch) for i, sketch, *file in store.db.execute(query, [DECODER])}
 
 
 def is_intact(store: Store, row: int) -> bool:
@@ -163,3 +183,7 @@ def _write_metadata(store: Store, row: int, metadata: Json) -> None:
     store.db.execute("UPDATE images SET metadata = ? WHERE row = ?", (to_text(metadata), row))
     fields = ((row, *field) for field in fields_of(metadata))
     store.db.executemany("INSERT OR IGNORE INTO fields VALUES (?, ?, ?)", fields)
+
+
+def _delete(store: Store, ids: Iterable[str]) -> int:
+    return store.db.executemany("DELETE FROM images WHERE id = ?", zip(ids)).rowcount

@@ -3,7 +3,7 @@
 import sqlite3
 import threading
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,7 +18,7 @@ BACKUP_ID = int.from_bytes(b"Look")  # the application id that marks a file as a
 LOG_LENGTH = 100_000  # of the commits and the removals, by which readers catch up
 
 _LOCK_SECONDS = 120
-_MAX_IDLE, _MAX_BLOBS = 4, 100
+_MAX_IDLE, _MAX_BLOBS = 8, 100
 
 
 class Space(NamedTuple):
@@ -70,7 +70,7 @@ class Store:
             option = "" if name == "default" else f" --collection {name}"
             raise NotReadyError(
                 f"there is no collection {name!r} in {home()} yet: "
-                f"make it with `python -m index add IMAGES{option}`"
+                f"make it with `lookalike-index add IMAGES{option}`"
             )
         self.name, self.folder = name, folder_of("collection", name)
         self._lock, self.blobs_opened = threading.Lock(), 0
@@ -145,11 +145,12 @@ class Store:
             schema.upgrade(self.db)
 
 
-class Readers:
-    """A connection for each read in progress, so that none waits for another."""
+class Connections:
+    """One for each transaction in progress, so that no read waits for another."""
 
     def __init__(self, name: str) -> None:
         self._name, self._idle = name, [Store(name)]
+        self._writing = threading.Lock()  # SQLite's own waiting is by sleeping
 
     @contextmanager
     def borrow(self) -> Iterator[Store]:
@@ -166,9 +167,14 @@ class Readers:
                 store.close()
 
     @contextmanager
-    def transaction(self) -> Iterator[tuple[Store, Version]]:
-        with self.borrow() as store, store.transaction() as version:
+    def transaction(self, write: bool = False) -> Iterator[tuple[Store, Version]]:
+        turn = self._writing if write else nullcontext()
+        with turn, self.borrow() as store, store.transaction(write) as version:
             yield store, version
+
+    def read(self, query: str, *parameters: object) -> list[Any]:
+        with self.transaction() as (store, _):
+            return store.db.execute(query, parameters).fetchall()
 
     def close(self) -> None:
         for store in self._idle:
@@ -188,7 +194,7 @@ def _refuse_foreign_wal(file: Path) -> None:
     if Path(f"{file}-wal").exists() and is_backup(file):
         raise CorruptError(
             f"{file} is a backup that was copied over a collection: "
-            f"put it in place with `python -m index restore FILE --collection {file.parent.name}`"
+            f"put it in place with `lookalike-index restore FILE --collection {file.parent.name}`"
         )
 
 

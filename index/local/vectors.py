@@ -27,7 +27,7 @@ def model_of(collection: str, name: str, fingerprint: str) -> Model:
             return model
     raise NotReadyError(
         f"the model {name!r} of the collection {collection!r} is no longer in {home()}: "
-        "put it back, or move to another with `python -m index migrate`"
+        "put it back, or move to another with `lookalike-index migrate`"
     )
 
 

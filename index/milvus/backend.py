@@ -32,7 +32,7 @@ class Milvus:
         if not schema.exists(url):
             raise NotReadyError(
                 f"there is no collection {url} yet: "
-                f"make it with `python -m index add IMAGES --collection {url}`"
+                f"make it with `lookalike-index add IMAGES --collection {url}`"
             )
         self._url, self._images, self._model = url, Client(url), Client(url, schema.MODEL)
         self._pruned = Client(url, schema.PRUNED)

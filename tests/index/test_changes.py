@@ -157,7 +157,7 @@ def test_a_reader_that_the_logs_have_left_behind_catches_up(empty, compress_earl
         found = {result["id"] for result in reader.search(id="0", k=99)["results"]}
     assert found == {"0", *map(str, range(11, 60))}
     for log in ("removals", "commits"):
-        assert empty._backend._writer.one(f"SELECT count(*) FROM {log}") <= 5
+        assert len(empty._backend._connections.read(f"SELECT * FROM {log}")) <= 5
 
 
 def test_an_upsert_outlives_the_next_add(anywhere, tmp_path):

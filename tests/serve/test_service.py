@@ -189,13 +189,13 @@ def test_with_a_key_from_an_empty_home_to_a_collection(home, photos):
         client.headers["authorization"] = "Bearer sesame"
         for response in (client.post("/embed", files=image), client.get("/clusters")):
             assert response.status_code == 503
-            assert "python -m train.run" in response.json()["error"]
-        assert "python -m train.run" in client.log.read_text()
+            assert "lookalike-train" in response.json()["error"]
+        assert "lookalike-train" in client.log.read_text()
 
         write_toy_model()
         assert client.post("/embed", files=image).json()["model"] == "toy"
         assert client.get("/readyz").status_code == 200
-        assert "python -m index add" in client.get("/clusters").json()["error"]
+        assert "lookalike-index add" in client.get("/clusters").json()["error"]
 
         succeed("index", "add", photos[0].parent)
         assert client.get("/info").json()["collection"]["images"] == 30

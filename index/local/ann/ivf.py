@@ -6,7 +6,7 @@ smaller, but need so many more candidates that they are half as fast.
 
 from functools import lru_cache
 from math import ceil, sqrt
-from typing import IO, Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import faiss
 import numpy as np
@@ -56,11 +56,12 @@ class IvfIndex:
         return ivf
 
     @classmethod
-    def read(cls, mean: Vectors, projection: Vectors, lists: IO[bytes]) -> Self:
-        return cls(mean, projection, faiss.read_index(faiss.PyCallbackIOReader(lists.read)))
+    def from_arrays(cls, arrays: Any) -> Self:
+        return cls(arrays["mean"], arrays["projection"], faiss.deserialize_index(arrays["lists"]))
 
-    def write_lists(self, file: IO[bytes]) -> None:
-        file.write(faiss.serialize_index(self.lists).data)
+    def to_arrays(self) -> dict[str, Any]:
+        lists = faiss.serialize_index(self.lists)
+        return {"mean": self.mean, "projection": self.projection, "lists": lists}
 
     def __str__(self) -> str:
         return f"PCA{self.lists.d},IVF{self.lists.nlist},SQ8"

@@ -116,7 +116,7 @@ class Searcher:
                 self._damaged = space.snapshot
         self.neighbours = Neighbours(space.dim, start)
         self._masks.clear()
-        return (start.last_row, start.last_removal) if start else (0, version.last_removal)
+        return start.facts["last_row_and_removal"] if start else (0, version.last_removal)
 
     def _passing(self, store: Store, wanted: Filter, space: Space) -> Mask:
         if isinstance(wanted, Test):

@@ -83,7 +83,7 @@ def test_make_run_is_told_whether_a_folder_is_new(patterns, tmp_path, capsys):
         (["add", "empty"], "no images"),
         (["add", "flat", "--model", "other"], "no model 'other'"),
         (["add", "flat", "--modle", "toy"], "--model"),
-        (["search", "flat/a.png"], "python -m index add"),
+        (["search", "flat/a.png"], "lookalike-index add"),
         (["embed", "flat", "--out", "a.csv"], ".npz"),
         (["eval", "flat"], "subfolder for each class"),
         (["info", "--collection", "typo"], "no collection 'typo'"),

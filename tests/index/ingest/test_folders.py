@@ -159,7 +159,7 @@ def test_prune_spares_an_empty_subfolder_and_names_the_command_that_drops_it(nam
         output = call(main, capsys, "add", "p", "--prune", "--collection", name)[1]
         assert labels(collection) == {"p/a.png": 1, "p/my drive/x/b.png": 2, "p/my drive/c.png": 3}
         assert "2 spared" in output
-        assert call(main, capsys, *shlex.split(output.split("`")[1])[3:])[1] == "2 removed\n"
+        assert call(main, capsys, *shlex.split(output.split("`")[1])[1:])[1] == "2 removed\n"
         assert labels(collection) == {"p/a.png": 1}
 
 

@@ -60,7 +60,7 @@ def test_a_kill_loses_nothing_that_was_acknowledged(task, empty, compress_early,
                 truth[image_id] = allowed[matches.index(True)]
             for result in collection.search(vector=query, k=1)["results"]:
                 assert result["score"] == pytest.approx(scores[result["id"]], abs=1e-5)
-            assert collection._backend._writer.one("PRAGMA integrity_check") == "ok"
+            assert collection._backend._connections.read("PRAGMA integrity_check") == [("ok",)]
 
 
 @contextmanager

@@ -38,7 +38,7 @@ def main(task, seed, folder):
             collection.migrate("other" if collection.model.name == "toy" else "toy")
         elif task == "rebuild":
             with maintenance_lock(store):
-                snapshot.rebuild(store, 0)
+                snapshot.rebuild(store, store.version().live)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,8 @@
 """The compressed index, against exact search."""
 
+import os
 from contextlib import closing
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -73,9 +75,19 @@ def flip_the_middle(file):
     file.write_bytes(content)
 
 
+def cut_short(file):
+    os.truncate(file, file.stat().st_size // 3)
+
+
+def flip_the_facts(file):
+    content = bytearray(file.read_bytes())
+    content[200:400] = content[200:400][::-1]
+    file.write_bytes(content)
+
+
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
-@pytest.mark.parametrize("name", ["codes.faiss", "vectors.f32", "arrays.npz", "facts.json"])
-@pytest.mark.parametrize("damage", [flip_the_middle, lambda file: file.unlink()])
+@pytest.mark.parametrize("name", ["index.npz", "vectors.f32"])
+@pytest.mark.parametrize("damage", [flip_the_middle, cut_short, flip_the_facts, Path.unlink])
 def test_a_damaged_file_gives_right_answers_and_is_rebuilt(folder, name, damage):
     [before] = folder.iterdir()
     damage(before / name)
