@@ -53,11 +53,11 @@ def load_model(name: str | None = None) -> Model:
         if models := all_models():
             return models[0]
         raise NotReadyError(
-            f"there is no model in {home()} yet: make one with `python -m train.run IMAGES`"
+            f"there is no model in {home()} yet: make one with `lookalike-train IMAGES`"
         )
     manifest = folder_of("model", name) / MANIFEST
     if not manifest.exists():
-        others = ", ".join(names_of("model")) or "none; `python -m train.run IMAGES` makes one"
+        others = ", ".join(names_of("model")) or "none; `lookalike-train IMAGES` makes one"
         raise NotReadyError(f"there is no model {name!r} in {home()} (models: {others})")
     try:
         fields = json.loads(manifest.read_bytes())

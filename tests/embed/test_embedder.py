@@ -22,7 +22,7 @@ def test_embeddings_follow_the_equation_in_any_batch(tmp_path):
 
 
 def test_models_are_found_by_name_or_age():
-    with pytest.raises(LookalikeError, match=r"python -m train\.run"):
+    with pytest.raises(LookalikeError, match="lookalike-train"):
         load_model()
     older, newer = write_toy_model("b"), write_toy_model("a")
     assert (load_model("b"), load_model()) == (older, newer)

@@ -1,5 +1,4 @@
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -22,8 +21,8 @@ def test_callers_who_queue_up_share_batches_and_get_their_own_rows(all_cores):
     batcher, inputs = Batcher(run, 8, all_cores), [np.full(1 + n % 3, n) for n in range(20)]
     with ThreadPoolExecutor(20) as pool:
         answers = pool.map(batcher, inputs)
-        while not sizes or len(batcher._queue) < 12:
-            time.sleep(0.01)
+        with batcher._turn:
+            batcher._turn.wait_for(lambda: len(batcher._queue) >= 12, timeout=30)
         release.set()
     for numbers, outputs in zip(inputs, answers, strict=True):
         np.testing.assert_array_equal(outputs, [2 * numbers, -numbers])
@@ -33,7 +32,7 @@ def test_callers_who_queue_up_share_batches_and_get_their_own_rows(all_cores):
 
 
 def test_a_failure_does_not_block_the_next_caller():
-    batcher = Batcher(lambda numbers, _: Outputs(numbers.reshape(2)), most=8, cores=2)
+    batcher = Batcher(lambda numbers, _: Outputs(numbers.reshape(2)), max_batch=8, cores=2)
     with pytest.raises(ValueError, match="reshape"):
         batcher(np.zeros(3))
     assert batcher(np.ones(2)).embeddings.tolist() == [1, 1]
