@@ -1,7 +1,6 @@
 """The one way from an image file to a model's pixels: training, indexing and queries share it."""
 
 import re
-import threading
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
@@ -33,8 +32,6 @@ _SURVEY_SIZE = 256
 _TILE = 768  # pixels a side that are converted at a time
 _REDUCING_GAP = 3  # whole blocks of pixels are averaged, down to this many times the final size
 
-# More pictures at once than there are cores would only take more memory.
-_turns = threading.BoundedSemaphore(CORES)
 _noted: dict[str, object] = {}
 
 _UPRIGHT = {
@@ -91,7 +88,7 @@ def decode(source: Source, preprocessing: Preprocessing) -> Decoded:
     """The whole picture as a person would see it, resized to a square."""
 
     def show(picture: Picture) -> Decoded:
-        with _turns, stage("decode"):
+        with stage("decode"):
             # Shrinking first makes every later step cheap.
             small = _load_small(picture, preprocessing, _name(source))
             colours = (None, None) if preprocessing.bands else (picture.profile, picture.cicp)

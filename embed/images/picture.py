@@ -13,14 +13,17 @@ from PIL import Image
 
 from embed.images.colour import Cicp
 from embed.images.raster import Raster
+from embed.system.parallel import CORES
 
 MAX_PIXELS = 250_000_000
 _MAX_SAMPLE_BYTES = 2**31
 _MAX_OVERHEAD = 225_000_000  # of the 300 MB promised; the rest is the process and shrinking
 _MAX_BYTES_IN_FLIGHT = 2**30
-_SMALL_BYTES = 2**25  # the number of cores bounds these well enough
+_SMALL_BYTES = 2**24  # 4 megapixels of colour
 
-_room = threading.Condition()
+# More pictures at once than there are cores would only take more memory.
+_small_turns = threading.BoundedSemaphore(CORES)
+_released = threading.Condition()
 _queue = threading.Lock()
 _in_flight: list[float] = []
 _GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
@@ -58,21 +61,26 @@ class Picture:
 
 @contextmanager
 def reserve_memory(needed: float) -> Iterator[None]:
-    """Wait until these bytes fit beside those in flight, or no large picture is in flight."""
+    """Wait for a turn to load. Small pictures have their own, and never wait for a large one."""
     if needed < _SMALL_BYTES:
-        yield
+        with _small_turns:
+            yield
         return
-    with _queue, _room:  # one waits at a time, so that smaller ones cannot starve it
-        _room.wait_for(lambda: not _in_flight or sum(_in_flight) + needed <= _MAX_BYTES_IN_FLIGHT)
+
+    def fits() -> bool:
+        return len(_in_flight) < CORES and sum(_in_flight) + needed <= _MAX_BYTES_IN_FLIGHT
+
+    with _queue, _released:  # one waits at a time, so that smaller ones cannot starve it
+        _released.wait_for(lambda: fits() or not _in_flight)
         _in_flight.append(needed)
     try:
         yield
     finally:
         if _GLIBC:
             _GLIBC.malloc_trim(0)  # or each thread's arena keeps its largest picture for ever
-        with _room:
+        with _released:
             _in_flight.remove(needed)
-            _room.notify()
+            _released.notify()
 
 
 def file_size(file: IO[bytes]) -> int:

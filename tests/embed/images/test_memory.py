@@ -1,3 +1,4 @@
+import io
 import subprocess
 import sys
 import threading
@@ -9,8 +10,10 @@ import pytest
 import tifffile
 from PIL import Image
 
+from embed.decode import Preprocessing, Upload, decode
 from embed.errors import BrokenImageError
 from embed.images.picture import reserve_memory
+from embed.system.parallel import CORES
 from tests.commands import ROOT
 from tests.pictures import PICTURE, encoded, read
 
@@ -78,7 +81,8 @@ def test_an_encoding_that_would_take_too_much_is_refused_unread():
         read(bytes(data))
 
 
-def test_large_pictures_take_turns_and_small_ones_do_not_wait():
+def test_large_pictures_take_turns_and_small_ones_do_not_wait(monkeypatch):
+    monkeypatch.setattr("embed.images.picture.CORES", 4)
     inside, totals, lock = [], [], threading.Lock()
 
     def hold(needed):
@@ -94,3 +98,28 @@ def test_large_pictures_take_turns_and_small_ones_do_not_wait():
         [*pool.map(hold, [3e8, 3e8, 9e8, 2e9, 3e8, 9e8, 3e8, 3e8], timeout=30)]
     assert all(total <= 2**30 or count == 1 for total, count in totals)
     assert max(count for _, count in totals) > 1
+
+
+@pytest.mark.parametrize("mode", ["RGB", "L"])
+def test_a_small_image_is_decoded_while_large_ones_have_every_core(mode, monkeypatch):
+    monkeypatch.setattr("embed.images.picture._MAX_BYTES_IN_FLIGHT", np.inf)
+    data = encoded(Image.new(mode, (6000, 4000)), "PNG", compress_level=1)
+    loading, finish = threading.Semaphore(0), threading.Event()
+
+    class Stalled(io.BytesIO):
+        def read(self, count=-1):
+            if count > 1000:  # more than a header
+                loading.release()
+                finish.wait()
+                raise OSError("it was given up")
+            return super().read(count)
+
+    with ThreadPoolExecutor(CORES + 2) as pool:
+        try:
+            for _ in range(CORES + 1):
+                pool.submit(decode, Upload("large", Stalled(data)), Preprocessing(224))
+            assert all(loading.acquire(timeout=10) for _ in range(CORES))
+            assert pool.submit(read, encoded(PICTURE, "PNG")).result(timeout=10).width == 128
+            assert not loading.acquire(blocking=False)  # the last large one still waits
+        finally:
+            finish.set()
