@@ -3,7 +3,7 @@
 import re
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from itertools import chain, product
 from pathlib import Path
@@ -11,16 +11,16 @@ from typing import IO, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from embed.errors import BrokenImageError, LookalikeError, first_line
-from embed.images.colour import in_mode, to_srgb
+from embed.images import jxl_jp2, photos
+from embed.images.colour import in_mode, resizable_mode, to_srgb
 from embed.images.files import Report
 from embed.images.formats import HEADER_BYTES, format_of
 from embed.images.levels import RULE, Levels, own_levels, shared_levels
-from embed.images.photos import read_photo, resizable_mode
 from embed.images.picture import MAX_PIXELS, Picture, read_at, reserve_memory
-from embed.images.raster import Bands, Box, Crop, Raster, as_colours
+from embed.images.raster import Bands, Box, Crop, Raster, Size, as_colours
 from embed.system.console import say
 from embed.system.parallel import CORES, in_lists, map_ahead
 from embed.system.timing import stage
@@ -33,16 +33,6 @@ _TILE = 768  # pixels a side that are converted at a time
 _REDUCING_GAP = 3  # whole blocks of pixels are averaged, down to this many times the final size
 
 _noted: dict[str, object] = {}
-
-_UPRIGHT = {
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_270,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_90,
-}
 
 
 class Upload(NamedTuple):
@@ -93,11 +83,11 @@ def decode(source: Source, preprocessing: Preprocessing) -> Decoded:
             small = _load_small(picture, preprocessing, _name(source))
             colours = (None, None) if preprocessing.bands else (picture.profile, picture.cicp)
             small = to_srgb(small, *colours)
-        width, height = picture.size
-        if (turn := _UPRIGHT.get(picture.orientation)) is not None:
-            small = small.transpose(turn)
-            if picture.orientation > 4:
-                width, height = height, width
+        if picture.orientation != 1:
+            small.info = {}  # the file's own EXIF may be damaged
+            small.getexif()[ExifTags.Base.Orientation] = picture.orientation
+            ImageOps.exif_transpose(small, in_place=True)
+        width, height = picture.size[::-1] if picture.orientation in (5, 6, 7, 8) else picture.size
         return Decoded(np.asarray(small), width, height)
 
     return _with_picture(source, preprocessing.size, preprocessing.bands, show)
@@ -138,10 +128,9 @@ def survey(paths: Sequence[Path], max_images: int = 256, bands: Bands | None = N
         return max(picture.size), levels
 
     def inspect(path: Path) -> tuple[int, Levels | None] | None:
-        try:
+        with suppress(BrokenImageError):  # it is reported when its turn comes to be decoded
             return _with_picture(path, _SURVEY_SIZE, bands, measure)
-        except BrokenImageError:
-            return None  # it is reported when its turn comes to be decoded
+        return None
 
     sample = paths[:: -(-len(paths) // max_images)]
     findings = [found for found in map_ahead(inspect, sample, ahead=8) if found]
@@ -155,23 +144,20 @@ def _with_picture(
     """Open an image by its content, within the limits. Any failure names the file."""
     name = _name(source)
     try:
-        with ExitStack() as stack:
-            file = (
-                stack.enter_context(source.open("rb")) if isinstance(source, Path) else source.file
-            )
+        with source.open("rb") if isinstance(source, Path) else nullcontext(source.file) as file:
             picture = _read_header(file, size, bands)
             if picture.excess:
                 raise ValueError(picture.excess)
             if bands and max(bands) > picture.bands:
                 raise ValueError(f"the model needs band {max(bands)}, and it has {picture.bands}")
-            stack.enter_context(reserve_memory(picture.peak_bytes))
-            try:
-                return use(picture)
-            except Exception as error:
-                traceback.clear_frames(error.__traceback__)
-                raise
-            finally:
-                del picture  # the samples must be gone, from tracebacks too, before others come
+            with reserve_memory(picture.peak_bytes):
+                try:
+                    return use(picture)
+                except Exception as error:
+                    traceback.clear_frames(error.__traceback__)
+                    raise
+                finally:
+                    del picture  # the samples must be gone, from tracebacks too, before others come
     except UnidentifiedImageError as error:
         raise BrokenImageError(name, "its header is damaged") from error
     except Image.DecompressionBombError as error:
@@ -186,53 +172,64 @@ def _name(source: Source) -> str:
 
 
 def _read_header(file: IO[bytes], size: int, bands: Bands | None) -> Picture:
-    # The rarer formats' libraries are slow to import.
     match format_of(header := read_at(file, 0, HEADER_BYTES)):
-        case None:
-            known = "JPEG, PNG, WebP, GIF, TIFF, BMP, PPM, AVIF, HEIC, JPEG XL, JPEG 2000 or DICOM"
-            raise ValueError(f"it is not a {known} image" if header else "the file is empty")
-        case "TIFF":
+        case "JPEG":
+            return photos.read_jpeg(file, size)
+        case "PNG":
+            return photos.read_png(file)
+        case "WEBP":
+            return photos.read_webp(file)
+        case "GIF":
+            return photos.read_gif(file)
+        case "BMP":
+            return photos.from_pillow(Image.open(file, formats=["BMP"]))
+        case "PPM":
+            return photos.read_ppm(file)
+        case "AVIF":
+            return photos.read_avif(file)
+        case "HEIF":
+            return photos.read_heif(file, size)
+        case "JXL":
+            return jxl_jp2.read_jxl(file)
+        case "JP2":
+            return jxl_jp2.read_jp2(file, size)
+        case "TIFF":  # tifffile is slow to import
             from embed.images.tiff import read_tiff
 
             return read_tiff(file, size, bands)
-        case "JXL" | "JP2" as image_format:
-            from embed.images.jxl_jp2 import read_jp2, read_jxl
-
-            return read_jxl(file) if image_format == "JXL" else read_jp2(file, size)
-        case "DICOM":
+        case "DICOM":  # pydicom is an extra
             from embed.images.dicom import read_dicom
 
             return read_dicom(file)
-        case image_format:
-            return read_photo(file, image_format, size)
+    known = "JPEG, PNG, WebP, GIF, TIFF, BMP, PPM, AVIF, HEIC, JPEG XL, JPEG 2000 or DICOM"
+    raise ValueError(f"it is not a {known} image" if header else "the file is empty")
 
 
 def _load_small(picture: Picture, preprocessing: Preprocessing, name: str) -> Image.Image:
-    image, bands = picture.load(), preprocessing.bands
+    image, size, bands = picture.load(), preprocessing.size, preprocessing.bands
     if picture.left_out:
         _note(picture.left_out, f"{name} has several {picture.left_out}: only the first is used")
     if isinstance(image, Raster):
         if not bands and (count := len(image.data_bands)) > 3:
             _note("bands", f"{name} has {count} bands: without --bands, the first three are used")
-        return _shrink(*image.render(bands, preprocessing.levels), preprocessing.size)
-    whole, mode = (0, 0, *image.size), resizable_mode(image)
+        return _shrink(*image.render(bands, preprocessing.levels), size)
+    mode = resizable_mode(image)
+    if image.mode == mode and "A" not in mode and not bands:  # there is nothing to convert
+        return image.resize((size, size), Image.Resampling.BICUBIC, reducing_gap=_REDUCING_GAP)
 
     def crop(box: Box) -> Image.Image:
-        tile = in_mode(image if box == whole else image.crop(box), mode)
+        tile = in_mode(image.crop(box), mode)
         if bands:
             planes = [tile.getchannel(index) for index in as_colours(bands)]
             return Image.merge("RGB" if len(planes) == 3 else "L", planes)
         return tile
 
-    if image.mode == mode and "A" not in mode and not bands:  # there is nothing to convert
-        square = preprocessing.size, preprocessing.size
-        return image.resize(square, Image.Resampling.BICUBIC, reducing_gap=_REDUCING_GAP)
-    return _shrink(whole, crop, preprocessing.size)
+    return _shrink(image.size, crop, size)
 
 
-def _shrink(whole: Box, crop: Crop, size: int) -> Image.Image:
+def _shrink(whole: Size, crop: Crop, size: int) -> Image.Image:
     """What Pillow's `resize` gives, without ever holding the whole picture converted."""
-    width, height = whole[2:]
+    width, height = whole
     across, down = (max(1, side // (size * _REDUCING_GAP)) for side in (width, height))
     step_x, step_y = (factor * max(1, _TILE // factor) for factor in (across, down))
     for top, left in product(range(0, height, step_y), range(0, width, step_x)):

@@ -9,7 +9,7 @@ from embed.outputs import Vectors
 
 _MAX_QUERIES = 10_000  # mAP sorts the whole set for each one
 _SCORES_AT_ONCE = 2**24
-_VOTERS, _VOTE_TEMPERATURE = 20, 0.07  # the protocol of Wu et al., 2018
+_NEIGHBOURS, _TEMPERATURE = 20, 0.07  # the protocol of Wu et al., 2018
 _FOLDS = 5
 
 
@@ -40,8 +40,8 @@ def knn_accuracy(test: Labelled, train: Labelled | None = None) -> float:
     from sklearn.neighbors import KNeighborsClassifier
 
     knn = KNeighborsClassifier(
-        min(_VOTERS, len(train.labels) if train else len(test.labels) - 1),
-        weights=lambda distances: np.exp((1 - distances) / _VOTE_TEMPERATURE),
+        min(_NEIGHBOURS, len(train.labels) if train else len(test.labels) - 1),
+        weights=lambda distances: np.exp((1 - distances) / _TEMPERATURE),
         metric="cosine",
     )
     predicted = knn.fit(*train or test).predict(test.vectors if train else None)

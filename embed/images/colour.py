@@ -50,6 +50,14 @@ def in_mode(image: Image.Image, mode: str) -> Image.Image:
     return image if image.mode == mode else image.convert(mode)
 
 
+def resizable_mode(image: Image.Image) -> str:
+    """Palettes, single bits and colour keys cannot be averaged."""
+    if image.mode == "CMYK":
+        return "CMYK"
+    grey = image.mode.startswith(("I", "F")) or image.mode in ("L", "LA", "1")
+    return ("L" if grey else "RGB") + "A" * image.has_transparency_data
+
+
 def _is_lost_on_white(rgb: Image.Image, alpha: Image.Image) -> bool:
     """Whether the picture is pale marks, whose shape is told only by the transparency."""
     if alpha.getextrema()[0] == 255:

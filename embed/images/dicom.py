@@ -24,10 +24,11 @@ warnings.filterwarnings("ignore", module="pydicom")
 logging.getLogger("pydicom").setLevel(logging.CRITICAL)
 
 # pydicom would need more packages to read all of these.
+_JPEG = uid.JPEGExtended12Bit, uid.JPEGLossless, uid.JPEGLosslessSV1
 _CODECS: dict[str, Any] = {
-    **dict.fromkeys([uid.JPEGExtended12Bit, uid.JPEGLossless, uid.JPEGLosslessSV1], "jpeg"),
-    **dict.fromkeys(uid.JPEGLSTransferSyntaxes, "jpegls"),
-    **dict.fromkeys(uid.JPEG2000TransferSyntaxes, "jpeg2k"),
+    **dict.fromkeys(_JPEG, imagecodecs.jpeg_decode),
+    **dict.fromkeys(uid.JPEGLSTransferSyntaxes, imagecodecs.jpegls_decode),
+    **dict.fromkeys(uid.JPEG2000TransferSyntaxes, imagecodecs.jpeg2k_decode),
 }
 
 
@@ -36,7 +37,7 @@ def read_dicom(file: IO[bytes]) -> Picture:
     tags = pydicom.dcmread(file, stop_before_pixels=True)
     if "Rows" not in tags:
         raise ValueError("it is a DICOM file without a picture")
-    syntax, pixel_data = tags.file_meta.TransferSyntaxUID, file.tell() + 12
+    syntax, pixel_data = tags.file_meta.TransferSyntaxUID, file.tell() + 12  # past its tag
     frames, bands = int(tags.get("NumberOfFrames") or 1), tags.get("SamplesPerPixel", 1)
     # Enhanced files keep the rescaling and the window in groups.
     for name in ("SharedFunctionalGroupsSequence", "PerFrameFunctionalGroupsSequence"):
@@ -51,8 +52,7 @@ def read_dicom(file: IO[bytes]) -> Picture:
             source: Any = pydicom.dcmread(file) if syntax.is_deflated else file
             return _interpret(tags, pixels.pixel_array(source, index=0))
         file.seek(pixel_data)
-        frame = encaps.get_frame(file, 0, number_of_frames=frames)
-        samples = getattr(imagecodecs, f"{_CODECS[syntax]}_decode")(frame)
+        samples = _CODECS[syntax](encaps.get_frame(file, 0, number_of_frames=frames))
         if tags.PixelRepresentation:  # JPEG knows no sign
             spare = 8 * samples.itemsize - tags.BitsStored
             samples = (samples << spare).view(f"i{samples.itemsize}") >> spare
@@ -60,6 +60,7 @@ def read_dicom(file: IO[bytes]) -> Picture:
 
     size = tags.Rows * tags.Columns * bands * -(-tags.BitsAllocated // 8)
     copies = 2 * frames if syntax.is_deflated else 4 if syntax.is_compressed else 2
+    # pydicom turns YBR into RGB by way of floats.
     peak = size * (copies + 9 * tags.PhotometricInterpretation.startswith("YBR"))
     return Picture(
         (tags.Columns, tags.Rows),

@@ -27,14 +27,16 @@ def find_names(folder: Path, report: Report, passed_over: Counter[str]) -> list[
 
     The files that are no images are counted in `passed_over`, by suffix.
     """
-    _check_folder(folder)
+    if not folder.is_dir():
+        fault = "is a file, not a folder" if folder.exists() else "does not exist"
+        raise LookalikeError(f"{folder} {fault}")
     problems: list[BrokenImageError] = []
     names = list(_walk(folder, "", set(), problems.append, passed_over))
+    if problems and not names:
+        raise problems[0]
     if not names:
         others = f", only {list_suffixes(passed_over)}" if passed_over else ""
-        raise (
-            problems[0] if problems else LookalikeError(f"there are no images in {folder}{others}")
-        )
+        raise LookalikeError(f"there are no images in {folder}{others}")
     for problem in problems:
         report(problem)
     return names
@@ -68,14 +70,8 @@ def folder_name(folder: Path) -> str:
     return Path(os.path.abspath(folder)).name  # noqa: PTH100
 
 
-def _check_folder(folder: Path) -> None:
-    if not folder.is_dir():
-        problem = "is a file, not a folder" if folder.exists() else "does not exist"
-        raise LookalikeError(f"{folder} {problem}")
-
-
 def _walk(
-    folder: Path, way: str, visited: set[tuple[int, int]], report: Report, others: Counter[str]
+    folder: Path, prefix: str, visited: set[tuple[int, int]], report: Report, others: Counter[str]
 ) -> Iterator[str]:
     try:
         status = folder.stat()
@@ -91,11 +87,9 @@ def _walk(
             continue
         try:
             if entry.is_dir():
-                yield from _walk(
-                    folder / entry.name, f"{way}{entry.name}/", visited, report, others
-                )
+                yield from _walk(Path(entry), f"{prefix}{entry.name}/", visited, report, others)
             elif _is_image(entry):
-                yield way + entry.name
+                yield prefix + entry.name
             else:
                 others[Path(entry.name).suffix.lower()] += 1
         except OSError as error:

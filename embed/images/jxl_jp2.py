@@ -24,10 +24,10 @@ def read_jp2(file: IO[bytes], size: int) -> Picture:
     if b"jp2c" not in boxes and read_at(file, 0, 1) != b"\xff":
         raise ValueError("its header is damaged")
     start = boxes.get(b"jp2c", 0)
-    fields = struct.unpack(">8IHB", read_at(file, start + 8, 35))
-    width, height = fields[0] - fields[2], fields[1] - fields[3]
-    tile = min(width, fields[4]) * min(height, fields[5])
-    bands, signed, bits = fields[8], fields[9] > 127, fields[9] % 128 + 1
+    sizes = struct.unpack(">6I8xHB", read_at(file, start + 8, 35))  # the SIZ segment
+    right, bottom, left, top, tile_width, tile_height, bands, precision = sizes
+    width, height = right - left, bottom - top
+    signed, bits = precision > 127, precision % 128 + 1
     header = dict(_boxes(file, boxes[b"jp2h"], start)) if b"jp2h" in boxes else {}
     profile = None
     if b"colr" in header and read_at(file, header[b"colr"], 3)[0] > 1:  # not an enumerated space
@@ -45,6 +45,7 @@ def read_jp2(file: IO[bytes], size: int) -> Picture:
     def load_whole() -> Raster:
         return interpret(imagecodecs.jpeg2k_decode(read_at(file), planar=False))
 
+    # OpenJPEG holds every sample as a 32-bit integer.
     peak = samples + 4.2 * width * height * bands + 2 * file_size(file)
     picture = Picture((width, height), bands, samples, peak, load_whole, bits > 8, profile=profile)
     if signed or bands > 4 or bits > (16 if bands == 1 else 8) or bits < 8 or b"pclr" in header:
@@ -52,10 +53,12 @@ def read_jp2(file: IO[bytes], size: int) -> Picture:
 
     # Pillow can leave out the finest wavelets, but keeps only 8 bits of colour.
     offset = start + 2
-    while (marker := read_at(file, offset, 10))[:2] != b"\xff\x52":
+    while (marker := read_at(file, offset, 10))[:2] != b"\xff\x52":  # COD, which counts them
         offset += 2 + struct.unpack(">H", marker[2:4])[0]
-    whole = fields[2:4] == (0, 0) and read_at(file, start + 43, 3 * bands)[1::3] == b"\1" * bands
-    halvings = min(marker[9], int(log2(max(1, min(width, height) / (3 * size))))) * whole
+    halvings = min(marker[9], int(log2(max(1, min(width, height) / (3 * size)))))
+    subsampled = read_at(file, start + 43, 3 * bands)[1::3] != b"\1" * bands
+    if not halvings or subsampled or left or top:
+        return picture
     scale = 2**halvings
 
     def load_reduced() -> Image.Image | Raster:
@@ -69,9 +72,11 @@ def read_jp2(file: IO[bytes], size: int) -> Picture:
             return Image.frombytes("CMYK", image.size, image.tobytes())
         return interpret(np.asarray(image) >> (16 - bits if bits > 8 else 0))
 
+    # Three copies of the reduced picture, and a tile's samples, index and share of the file.
+    tile = min(width, tile_width) * min(height, tile_height)
     peak = (12 * width * height + 6 * tile * bands) / scale**2 + 0.2 * tile * bands
     peak += 2 * file_size(file) * tile / (width * height)
-    return replace(picture, peak_bytes=peak, load=load_reduced) if halvings else picture
+    return replace(picture, peak_bytes=peak, load=load_reduced)
 
 
 def read_jxl(file: IO[bytes]) -> Picture:
@@ -85,7 +90,7 @@ def read_jxl(file: IO[bytes]) -> Picture:
         if header.take(1):
             orientation, animated = header.take(3) + 1, header.is_animated()
         bits = header.bit_depth()
-        header.take(1)
+        header.take(1)  # whether 16-bit buffers are enough
         extras = [header.extra_channel() for _ in range(header.u32(0, 1, (4, 2), (12, 1)))]
         xyb = bool(header.take(1))
         grey, cicp = header.colour_encoding(xyb)
@@ -101,6 +106,7 @@ def read_jxl(file: IO[bytes]) -> Picture:
         levels = Levels(0, 1 if array.dtype.kind == "f" else 2**bits - 1) if declared else None
         return Raster.of(array, levels=levels, **({} if extras == [0] else {"alpha": None}))
 
+    # libjxl decodes in groups, and keeps more beside them for a lossy (XYB) picture.
     peak = samples + width * height * (3.2 if xyb else 0.7 * bands) + file_size(file)
     frames = "frames" if animated else None
     return Picture(upright, bands, samples, peak, load, bits > 8, cicp=cicp, left_out=frames)

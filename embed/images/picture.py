@@ -12,7 +12,7 @@ from typing import IO
 from PIL import Image
 
 from embed.images.colour import Cicp
-from embed.images.raster import Raster
+from embed.images.raster import Raster, Size
 from embed.system.parallel import CORES
 
 MAX_PIXELS = 250_000_000
@@ -31,7 +31,7 @@ _GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 
 @dataclass(frozen=True)
 class Picture:
-    size: tuple[int, int]  # width and height, before `orientation` is applied
+    size: Size  # before `orientation` is applied
     bands: int
     sample_bytes: int
     peak_bytes: float  # what `load` needs
@@ -41,7 +41,7 @@ class Picture:
     profile: bytes | None = None
     cicp: Cicp | None = None
     left_out: str | None = None  # "frames", "slices" or "pages", if it is the first of several
-    loaded_size: tuple[int, int] | None = None  # of a pyramid's level that stands in for it
+    loaded_size: Size | None = None  # of a pyramid's level that stands in for it
 
     @property
     def excess(self) -> str | None:

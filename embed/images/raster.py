@@ -10,6 +10,7 @@ from PIL import Image
 from embed.images.levels import FULL_SCALES, Levels, Samples, choose_levels, is_valid, to_8_bits
 
 Bands = tuple[int, ...]  # numbered from 1
+Size = tuple[int, int]  # width and height
 Box = tuple[int, int, int, int]
 Crop = Callable[[Box], Image.Image]
 
@@ -55,8 +56,8 @@ class Raster:
         values = self.lookup(stored)
         return values[is_valid(values) & ~self._gaps(stored)]
 
-    def render(self, bands: Bands | None, model_levels: Levels | None) -> tuple[Box, Crop]:
-        """The picture's box, and a function that gives any part of it in 8 bits."""
+    def render(self, bands: Bands | None, model_levels: Levels | None) -> tuple[Size, Crop]:
+        """The picture's size, and a function that gives any part of it in 8 bits."""
         planes = self._planes(bands)
         levels = self.levels or choose_levels(self.values(bands), model_levels)
         alpha = None if bands or self.alpha is None else self.band(self.alpha)
@@ -76,7 +77,7 @@ class Raster:
             stored_mode = mode + ("a" if self.premultiplied else "A")
             return Image.frombytes(stored_mode, size, greys.tobytes()).convert(mode + "A")
 
-        return (0, 0, planes[0].shape[1], planes[0].shape[0]), crop
+        return planes[0].shape[::-1], crop
 
     def alpha_is_data(self) -> bool:
         """Writers mark any fourth band as alpha, infrared too. True alpha is opaque somewhere,

@@ -22,11 +22,12 @@ from embed.images.raster import EIGHT_BITS, Bands, Raster
 for _library in ("imagecodecs", "tifffile"):
     logging.getLogger(_library).setLevel(logging.CRITICAL)
 
+# Raw, fax, LZW, JPEG, deflate, PackBits, ThunderScan, LZMA and Zstandard.
 _PILLOW_CODECS = {*range(1, 9), 32771, 32773, 32809, 32946, 34925, 50000}
 _JPEG_CODECS = {6, 7, 33007, 34892}  # which turn YCbCr into RGB themselves
 _BAND_MODELS = PHOTOMETRIC.MINISWHITE, PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.RGB, PHOTOMETRIC.PALETTE
 _PILLOW_MODES = {PHOTOMETRIC.SEPARATED: "CMYK", PHOTOMETRIC.YCBCR: "YCbCr"}
-_NO_DATA_TAG = 42113  # GDAL's
+_AIDS = tifffile.FILETYPE.REDUCEDIMAGE | tifffile.FILETYPE.MASK  # no pictures of their own
 _BUFFER_BYTES = 2**23
 
 
@@ -38,9 +39,7 @@ def read_tiff(file: IO[bytes], size: int, bands: Bands | None) -> Picture:
     every = [tifffile.TiffPageSeries([tiff.pages.first])]
     with suppress(Exception):  # damaged metadata or later pages do no harm to the first
         if len(tiff.pages) > 1 or tiff.pages.first.subifds or tiff.is_imagej or tiff.is_shaped:
-            every = [
-                series for series in tiff.series if not series.keyframe.subfiletype & 5
-            ] or every
+            every = [one for one in tiff.series if not one.keyframe.subfiletype & _AIDS] or every
     series, page = every[0], every[0].keyframe
     picture = _read_series(file, series, bands)
     if len(every) > 1:
@@ -77,7 +76,7 @@ def _read_with_pillow(file: IO[bytes], page: Any) -> Picture:
     image = Image.open(file, formats=["TIFF"])
     picture, turned = from_pillow(image), image.getexif().get(ExifTags.Base.Orientation, 1) != 1
     peak = picture.peak_bytes * (1 + turned)  # Pillow turns it upright itself, into a copy
-    if page.compression != 1:
+    if page.compression != 1:  # libtiff holds the file, and a strip or tile twice
         peak += 2 * prod(page.chunks) * page.dtype.itemsize + file_size(file)
     return replace(picture, peak_bytes=peak, orientation=1)
 
@@ -131,7 +130,7 @@ def _read_series(file: IO[bytes], series: Any, bands: Bands | None) -> Picture:
         size,
         count,
         samples,
-        peak + (8 * prod(size) if mode else 0),
+        peak + (8 * prod(size) if mode else 0),  # the planes, and the image merged from them
         load,
         deep=not raster.levels,
         orientation=page.tags.valueof("Orientation", 1),
@@ -203,5 +202,5 @@ def _interpret(page: Any, band: Callable[[int], Samples], count: int) -> Raster:
 
 def _no_data(page: Any) -> float | None:
     with suppress(ValueError):
-        return float(page.tags.valueof(_NO_DATA_TAG, "").replace(",", "."))
+        return float(page.tags.valueof("GDAL_NODATA", "").replace(",", "."))
     return None
