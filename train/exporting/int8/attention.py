@@ -3,55 +3,50 @@
 from collections.abc import Iterator
 
 import numpy as np
-import onnx
-from onnx import helper, numpy_helper
+from onnxscript import ir
 
 # All that plain attention is exported as. With anything else, such as a position bias, it stays.
 _MOVES = {"Concat", "Reshape", "Shape", "Slice", "Squeeze", "Transpose"}
 _ARITHMETIC = ["Mul", "Mul", "MatMul", "Softmax", "MatMul"]
 
 
-def fuse_attention(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
-    """The graph's nodes, with one operator from each packed q, k and v to their merged heads."""
-    small = (tensor for tensor in graph.initializer if len(tensor.dims) <= 1)
-    constants = {tensor.name: numpy_helper.to_array(tensor) for tensor in small}
-    nodes = list(graph.node)
-    for first in graph.node:
-        shape = list(constants.get(first.input[1], ())) if first.op_type == "Reshape" else []
+def fuse_attention(graph: ir.Graph) -> None:
+    """Put one operator from each packed q, k and v to their merged heads."""
+    for first in [node for node in graph if node.op_type == "Reshape"]:
+        shape = operand(first)
         if len(shape) != 5 or shape[2] != 3:  # batch × tokens × 3 × heads × width
             continue
-        block = list(_until_merged(first, nodes))
+        block = list(_until_merged(first, graph))
         arithmetic = [node for node in block if node.op_type not in _MOVES]
         if [node.op_type for node in arithmetic] != _ARITHMETIC:
             continue
-        factors = [constants.get(node.input[1], np.empty(0)) for node in arithmetic[:2]]
-        if any(factor.size != 1 for factor in factors):
+        scale = operand(arithmetic[0]) * operand(arithmetic[1])
+        if scale.size != 1:
             continue
-        parts = [f"{first.input[0]}.{part}" for part in "qkv"]
-        fused = [
-            helper.make_node("Split", first.input[:1], parts, axis=2, num_outputs=3),
-            helper.make_node(
-                "MultiHeadAttention",
-                parts,
-                block[-1].output,
-                domain="com.microsoft",
-                num_heads=int(shape[3]),
-                scale=(factors[0] * factors[1]).item(),
-            ),
-        ]
-        names = {node.name for node in block}
-        place = next(place for place, node in enumerate(nodes) if node.name == first.name)
-        nodes[place:] = fused + [node for node in nodes[place:] if node.name not in names]
-    return nodes
+        split = ir.node("Split", first.inputs[:1], {"axis": 2, "num_outputs": 3}, num_outputs=3)
+        options = {"num_heads": int(shape[3]), "scale": scale.item()}
+        fused = ir.node("MultiHeadAttention", split.outputs, options, domain="com.microsoft")
+        replace_nodes(graph, block, [split, fused])
 
 
-def _until_merged(first: onnx.NodeProto, nodes: list[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
+def operand(node: ir.Node, position: int = 1) -> np.ndarray:
+    """A node's constant input, or an empty array if that input is computed."""
+    value = node.inputs[position]
+    return value.const_value.numpy() if value and value.const_value else np.empty(0)
+
+
+def replace_nodes(graph: ir.Graph, old: list[ir.Node], new: list[ir.Node]) -> None:
+    """The last of the new nodes takes over the output of the last of the old."""
+    outputs = old[-1].outputs, new[-1].outputs
+    ir.convenience.replace_nodes_and_values(graph, old[-1], old, new, *outputs)
+
+
+def _until_merged(first: ir.Node, graph: ir.Graph) -> Iterator[ir.Node]:
     """What follows from `first`, up to the reshape after the second product."""
-    reached, products = set(first.output), 0
-    yield first
-    for node in nodes:
-        if reached.intersection(node.input):
-            reached.update(node.output)
+    reached, products = {first}, 0
+    for node in graph:
+        if node is first or reached.intersection(node.predecessors()):
+            reached.add(node)
             products += node.op_type == "MatMul"
             yield node
             if products >= 2 and node.op_type == "Reshape":

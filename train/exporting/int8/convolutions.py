@@ -5,6 +5,7 @@ is therefore kept near zero (SQuant, Guo et al. 2022).
 """
 
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
@@ -28,11 +29,13 @@ def quantise_convolutions(fp32: Path, int8: Path, names: set[str], pixels: Pixel
         if tensor.name in kernels:
             weights = round_in_balance(numpy_helper.to_array(tensor))
             tensor.CopyFrom(numpy_helper.from_array(weights, tensor.name))
+    # Whole ranges are kept. Clipping them gains a little on average, and spoils unusual images.
+    feeds = ({"pixels": pixels[start : start + 4]} for start in range(0, len(pixels), 4))
     with hushed():
         quantize_static(
             model,
             int8,
-            _Calibration(pixels),
+            SimpleNamespace(get_next=lambda: next(feeds, None)),
             nodes_to_quantize=list(names),
             activation_type=QuantType.QUInt8,
             per_channel=True,
@@ -53,13 +56,3 @@ def round_in_balance(weights: Vectors) -> Vectors:
     ranks = (-errors * np.sign(excess)).argsort().argsort()
     balanced: Vectors = (nearest - np.sign(excess) * (ranks < np.abs(excess))) * step
     return balanced.reshape(weights.shape)
-
-
-class _Calibration:
-    """Whole ranges are kept. Clipping them gains a little on average, and spoils unusual images."""
-
-    def __init__(self, pixels: Pixels) -> None:
-        self._feeds = ({"pixels": pixels[start : start + 4]} for start in range(0, len(pixels), 4))
-
-    def get_next(self) -> dict[str, Pixels] | None:
-        return next(self._feeds, None)

@@ -6,16 +6,16 @@ et al. 2023). What rounding the weights does to the mean activation is then take
 """
 
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
 import onnxruntime
-from onnx import helper, numpy_helper
+from onnxscript import ir, optimizer
 
 from embed.decode import Pixels
 from embed.outputs import Vectors
-from train.exporting.int8.attention import fuse_attention
+from train.exporting.int8.attention import fuse_attention, operand, replace_nodes
 
 _WEIGHT_STEPS = 63  # CPUs without VNNI saturate on full 8-bit weights
 _ACTIVATION_STEPS = 255
@@ -31,60 +31,57 @@ class Channels(NamedTuple):
 
 def quantise_linear(fp32: Path, int8: Path, names: set[str], pixels: Pixels) -> None:
     """Replace the MatMul nodes of these names."""
-    model = onnx.load(fp32)
-    graph = model.graph
-    nodes = fuse_attention(graph)
-    layers = [node for node in nodes if node.name in names]
-    channels = _observe(fp32, sorted({node.input[0] for node in layers}), pixels)
-    tensors = {tensor.name: tensor for tensor in graph.initializer}
-    readers: dict[str, list[onnx.NodeProto]] = {}
-    for node in nodes:
-        for name in node.input:
-            readers.setdefault(name, []).append(node)
+    model = ir.from_proto(onnx.load(fp32))
+    model.opset_imports["com.microsoft"] = 1
+    fuse_attention(model.graph)
+    sources = {node: node.inputs[0].name for node in model.graph if node.name in names}
+    channels = _observe(fp32, sorted({*sources.values()}), pixels)
+    for layer, source in sources.items():
+        _replace_layer(model.graph, layer, channels[source])
+    optimizer.remove_unused_nodes(model)
+    ir.save(model, int8)
 
-    writers = {node.output[0]: node for node in nodes}
 
-    def value(name: str) -> Vectors:
-        return numpy_helper.to_array(tensors[name])
+def _replace_layer(graph: ir.Graph, layer: ir.Node, channels: Channels) -> None:
+    def constant(name: str, array: np.ndarray) -> ir.Value:
+        value = ir.Value(name=f"{layer.name}.{name}", const_value=ir.tensor(array))
+        graph.register_initializer(value)
+        return value
 
-    def define(name: str, array: np.ndarray) -> str:
-        tensors[name] = numpy_helper.from_array(array, name)
-        return name
+    old, weight, bias = _with_bias_and_scale(layer)
+    smoothing, arrays = _rounded(weight, bias, channels)
+    source, new = layer.inputs[0], []
+    [before] = layer.predecessors()
+    if before.op_type == "LayerNormalization" and len(before.successors()) == 1:
+        for position in range(1, len(before.inputs)):  # its own scale and bias do the smoothing
+            smoothed = constant(f"norm{position}", operand(before, position) * smoothing)
+            before.replace_input_with(position, smoothed)
+    else:
+        new.append(ir.node("Mul", [source, constant("smoothing", smoothing)]))
+        [source] = new[-1].outputs
 
-    replacements: dict[str, list[onnx.NodeProto]] = {}
-    for layer in layers:
-        (source, weights), [output] = layer.input, layer.output
-        weight, bias = value(weights), np.zeros(tensors[weights].dims[1], np.float32)
-        # The bias, and any scale of each channel that follows it, become part of the layer.
-        for operator in ("Add", "Mul"):
-            after, *others = readers.get(output, [layer])
-            if after.op_type == operator and not others and after.input[1] in tensors:
-                operand = value(after.input[1])
-                if operand.shape == bias.shape:
-                    weight, bias = (
-                        (weight, operand)
-                        if operator == "Add"
-                        else (weight * operand, bias * operand)
-                    )
-                    output, replacements[after.name] = after.output[0], []
+    own = {name: constant(name, array) for name, array in arrays.items()}
+    new.append(ir.node("QuantizeLinear", [source, own["step"], own["zero"]]))
+    inputs = [*new[-1].outputs, own["weight"], own["step"], own["weight_step"], own["zero"]]
+    new.append(
+        ir.node("MatMulIntegerToFloat", [*inputs, None, own["bias"]], domain="com.microsoft")
+    )
+    replace_nodes(graph, old, new)
 
-        arrays = _rounded(weight, bias, channels[source])
-        own = {name: define(f"{output}.{name}", array) for name, array in arrays.items()}
-        before, steps = writers[source], []
-        if before.op_type == "LayerNormalization" and len(readers[source]) == 1:
-            for place, name in enumerate(before.input[1:], 1):
-                before.input[place] = define(f"{source}.{place}", value(name) * arrays["smoothing"])
-        else:
-            steps = [helper.make_node("Mul", [source, own["smoothing"]], [f"{output}.smoothed"])]
-            source = f"{output}.smoothed"
-        replacements[layer.name] = steps + _product(source, own, output)
 
-    nodes = [new for node in nodes for new in replacements.get(node.name, [node])]
-    used = {name for node in nodes for name in node.input}
-    kept = [tensor for name, tensor in tensors.items() if name in used]
-    graph = helper.make_graph(nodes, graph.name, graph.input, graph.output, kept)
-    opsets = [*model.opset_import, helper.make_opsetid("com.microsoft", 1)]
-    onnx.save(helper.make_model(graph, opset_imports=opsets, ir_version=model.ir_version), int8)
+def _with_bias_and_scale(layer: ir.Node) -> tuple[list[ir.Node], Vectors, Vectors]:
+    """The bias, and any scale of each channel that follows it, become part of the layer."""
+    nodes, weight = [layer], operand(layer)
+    bias = np.zeros(weight.shape[1], np.float32)
+    for operator in ("Add", "Mul"):
+        after, *others = nodes[-1].successors()
+        if after.op_type == operator and not others and operand(after).shape == bias.shape:
+            nodes.append(after)
+            if operator == "Add":
+                bias = operand(after)
+            else:
+                weight, bias = weight * operand(after), bias * operand(after)
+    return nodes, weight, bias
 
 
 def _observe(fp32: Path, names: list[str], pixels: Pixels) -> dict[str, Channels]:
@@ -108,7 +105,8 @@ def _observe(fp32: Path, names: list[str], pixels: Pixels) -> dict[str, Channels
     }
 
 
-def _rounded(weight: Vectors, bias: Vectors, channels: Channels) -> dict[str, np.ndarray]:
+def _rounded(weight: Vectors, bias: Vectors, channels: Channels) -> tuple[Vectors, dict[str, Any]]:
+    """The factor that smooths each channel, and the integer layer's constants."""
     magnitudes = np.maximum(-channels.low, channels.high)
     norms = np.linalg.norm(weight, axis=1)
     smoothing = np.sqrt(_floored(norms) / _floored(magnitudes))
@@ -119,8 +117,7 @@ def _rounded(weight: Vectors, bias: Vectors, channels: Channels) -> dict[str, np
     weight_step = np.abs(weight).max(axis=0).clip(min=1e-20) / _WEIGHT_STEPS
     integers = np.round(weight / weight_step)
     drift = (channels.mean * smoothing) @ (integers * weight_step - weight)
-    return {
-        "smoothing": smoothing,
+    return smoothing, {
         "step": np.array(step, np.float32),
         "zero": np.array(np.round(-low / step), np.uint8),
         "weight": integers.astype(np.int8),
@@ -133,12 +130,3 @@ def _floored(sizes: Vectors) -> Vectors:
     """A channel that calibration never woke must not be scaled without bound."""
     floored: Vectors = sizes.clip(min=1e-2 * np.median(sizes) + 1e-12)
     return floored
-
-
-def _product(source: str, own: dict[str, str], output: str) -> list[onnx.NodeProto]:
-    integers, step, zero = f"{output}.integers", own["step"], own["zero"]
-    inputs = [integers, own["weight"], step, own["weight_step"], zero, "", own["bias"]]
-    return [
-        helper.make_node("QuantizeLinear", [source, step, zero], [integers]),
-        helper.make_node("MatMulIntegerToFloat", inputs, [output], domain="com.microsoft"),
-    ]

@@ -5,9 +5,12 @@ from typing import Any
 
 import numpy as np
 import onnx
+import torch
+from onnx.utils import Extractor
 
 from embed.decode import Pixels
 from embed.outputs import Vectors
+from train.adapt.features import nearest
 from train.exporting.int8.convolutions import OPERATORS, quantise_convolutions
 from train.exporting.int8.linear import quantise_linear
 
@@ -19,39 +22,29 @@ _NEIGHBOURS = 5
 
 def write_int8(fp32: Path, int8: Path, pixels: Pixels) -> None:
     """Scales are fixed here, from `pixels`. Dynamic ones would tie an embedding to its batch."""
-    graph = onnx.load(fp32, load_external_data=False).graph
-    trunk, weights = _trunk(graph), {initializer.name for initializer in graph.initializer}
+    model = onnx.load(fp32, load_external_data=False)
+    # The cluster head stays in float.
+    trunk = Extractor(model).extract_model(["pixels"], ["embeddings"]).graph.node
+    weights = {initializer.name for initializer in model.graph.initializer}
     if linear := {n.name for n in trunk if n.op_type == "MatMul" and n.input[1] in weights}:
         quantise_linear(fp32, int8, linear, pixels)
         return
     # What follows the last pooling is the final normalisation, which must stay exact.
-    pooling = next((i for i, node in enumerate(trunk) if node.op_type == "ReduceMean"), 0)
-    names = {node.name for node in trunk[pooling:] if node.op_type in OPERATORS}
+    pooling = [position for position, node in enumerate(trunk) if node.op_type == "ReduceMean"]
+    names = {node.name for node in trunk[: max(pooling, default=None)] if node.op_type in OPERATORS}
     quantise_convolutions(fp32, int8, names, pixels)
 
 
 def agreement(exact: Vectors, rounded: Vectors) -> dict[str, Any]:
     """How well two embeddings of the same images agree, and whether that is well enough."""
     cosine = float(np.mean(np.sum(exact * rounded, axis=1)))
-    pairs = zip(_nearest(exact), _nearest(rounded), strict=True)
-    kept = float(np.mean([np.isin(wanted, found) for wanted, found in pairs]))
+    wanted, found = (
+        nearest(torch.from_numpy(each.copy()), _NEIGHBOURS) for each in (exact, rounded)
+    )
+    kept = float(np.mean([np.isin(*pair) for pair in zip(wanted, found, strict=True)]))
     return {
         "images": len(exact),
         "mean_cosine": cosine,
         "neighbours_kept": kept,
         "passed": cosine >= MIN_MEAN_COSINE and kept >= MIN_NEIGHBOURS_KEPT,
     }
-
-
-def _nearest(vectors: Vectors) -> Any:
-    return np.argsort(-vectors @ vectors.T, axis=1)[:, 1 : _NEIGHBOURS + 1]
-
-
-def _trunk(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
-    """The nodes that lead to the embeddings, the last first. The cluster head stays in float."""
-    needed, trunk = {"embeddings"}, []
-    for node in reversed(graph.node):
-        if needed.intersection(node.output):
-            needed.update(node.input)
-            trunk.append(node)
-    return trunk
