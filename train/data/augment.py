@@ -6,6 +6,7 @@ spares gets that operation's identity.
 
 import torch
 from torch import Tensor
+from torchvision.transforms.v2.functional import rgb_to_grayscale_image
 
 from train.data.draws import BRIGHTNESS, CONTRAST, HUE, SATURATION, Draws
 from train.settings import View
@@ -19,7 +20,7 @@ def augment(images: Tensor, draws: Draws[Tensor], view: View, size: int) -> Tens
     if view.jitter:
         images = _jitter(images, draws, with_hue=view.hue > 0)
     if view.grey:
-        images = images.lerp_(_luma(images), _each(draws.grey))
+        images = images.lerp_(rgb_to_grayscale_image(images), _each(draws.grey))
     if view.blur:
         weights = _blur_weights(draws.sigma, size)
         images = _separable(weights, images, weights)
@@ -78,33 +79,22 @@ def _jitter(images: Tensor, draws: Draws[Tensor], with_hue: bool) -> Tensor:
     Hue is the costly one, so it runs once, between three turns for the operations that precede it
     and three for those that follow.
     """
-    place, hue_place = draws.place[:, :HUE], draws.place[:, HUE:]
-    factors = draws.jitter[:, :HUE]
-    if not with_hue:
-        place = place - (place > hue_place).to(place.dtype)
-        for turn in range(3):
-            images = _blend(images, torch.where(place == turn, factors, 1))
-        return images
-    for turn in (-3, -2, -1, 0, 1, 2, 3):
-        if turn == 0:
+    turns = draws.order[:, :HUE] - draws.order[:, HUE:]
+    for turn in range(-3, 4):
+        if turn != 0:
+            images = _blend(images, torch.where(turns == turn, draws.jitter[:, :HUE], 1))
+        elif with_hue:
             images = _shift_hue(images, draws.jitter[:, HUE])
-        else:
-            images = _blend(images, torch.where(place - hue_place == turn, factors, 1))
     return images
 
 
 def _blend(images: Tensor, factors: Tensor) -> Tensor:
     """Scale each image's distance from black, its mean or its grey. One factor differs from 1."""
-    luma = _luma(images)
+    luma = rgb_to_grayscale_image(images)
     mean = luma.mean(dim=(2, 3), keepdim=True)
     base = luma.mul_(_each(1 - factors[:, SATURATION])).add_(mean * _each(1 - factors[:, CONTRAST]))
     scale = factors[:, BRIGHTNESS] * factors[:, CONTRAST] * factors[:, SATURATION]
     return images.mul_(_each(scale)).add_(base).clamp_(0, 1)
-
-
-def _luma(images: Tensor) -> Tensor:
-    red, green, blue = images.split(1, dim=1)
-    return torch.mul(red, 0.2989).add_(green, alpha=0.587).add_(blue, alpha=0.114)
 
 
 def _shift_hue(images: Tensor, shift: Tensor) -> Tensor:

@@ -48,33 +48,31 @@ class Batches:
         self._sizes = [side_of(view, settings) for view in self._views]
         self._augment = torch.compile(augment, dynamic=False) if settings.compile else augment
 
-    def starting_at(self, step: int) -> Iterator[list[Tensor]]:
+    def starting_at(self, first: int) -> Iterator[list[Tensor]]:
         device = self.distributed.device
-        for pixels, all_draws in map_ahead(self._load, count(step), ahead=2, threads=2):
+        for pixels, all_draws in map_ahead(self._load, count(first), ahead=2, threads=2):
             images, views = [to_images(part, device) for part in pixels], []
             for number, (view, size) in enumerate(zip(self._views, self._sizes, strict=True)):
                 draws = Draws(*(field.to(device, non_blocking=True) for field in all_draws[number]))
                 views.append(self._augment(images[-1 if number == 1 else 0], draws, view, size))
             yield views
 
-    def _load(self, step: int) -> tuple[list[Tensor], list[Draws[Tensor]]]:
+    def _load(self, step: int) -> tuple[list[Tensor], list[list[Tensor]]]:
         side, mine = self.cache.side, self.distributed.local_rows(self.settings.batch_size)
         rows, partners = _pairs(step, len(self.cache), self.settings, self._neighbours)
-        # Only page-locked memory is copied to a GPU without waiting.
-        pinned = self.distributed.device.type == "cuda"
-        pixels = []
-        for part in [rows] if partners is rows else [rows, partners]:
-            shape = len(part[mine]), side, side, 3
-            pixels.append(torch.empty(shape, dtype=torch.uint8, pin_memory=pinned))
-            self.cache.read_into(pixels[-1].numpy(), part[mine].tolist())
-
+        parts = [rows] if partners is rows else [rows, partners]
+        pixels = [self._pinned(self.cache.read(part[mine].tolist())) for part in parts]
         rng = np.random.default_rng([self.settings.seed, _VIEWS, step])
         all_draws = []
         for number, view in enumerate(self._views):
             draws = draw(view, self.cache.aspects[partners if number == 1 else rows], side, rng)
-            fields = (torch.from_numpy(field[mine]) for field in draws)
-            all_draws.append(Draws(*(field.pin_memory() if pinned else field for field in fields)))
+            all_draws.append([self._pinned(field[mine]) for field in draws])
         return pixels, all_draws
+
+    def _pinned(self, array: np.ndarray) -> Tensor:
+        """Only page-locked memory is copied to a GPU without waiting."""
+        tensor = torch.from_numpy(array)
+        return tensor.pin_memory() if self.distributed.device.type == "cuda" else tensor
 
 
 class FeatureBatches:

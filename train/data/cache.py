@@ -34,15 +34,12 @@ class ImageCache:
 
     def read(self, rows: Sequence[int]) -> Pixels:
         batch = np.empty((len(rows), self.side, self.side, 3), np.uint8)
-        self.read_into(batch, rows)
-        return batch
-
-    def read_into(self, batch: Pixels, rows: Sequence[int]) -> None:
         # Reads and not a memory map, whose pages would pile up in the process's memory.
         with self._file.open("rb", buffering=0) as file:
             for image, row in zip(batch, rows, strict=True):
                 file.seek(row * image.nbytes)
                 file.readinto(image.data)
+        return batch
 
 
 def check_enough(count: int) -> None:

@@ -27,7 +27,7 @@ class Draws(NamedTuple, Generic[Array]):
     box: Array  # top, left, height and width, in the cached image's pixels
     mirror: Array  # reverse the rows, reverse the columns, and then transpose
     jitter: Array  # the factors for brightness, contrast and saturation, and the shift in hue
-    place: Array  # where each of those four comes in the order
+    order: Array  # the position of each of those four
     grey: Array
     sigma: Array  # of the blur; 0 for none
     solarise: Array
@@ -51,7 +51,7 @@ def draw(view: View, aspects: Floats, side: int, rng: np.random.Generator) -> Dr
         box=_boxes(view.area, aspects, side, rng),
         mirror=np.stack(mirror, axis=1),
         jitter=jitter + np.array([1, 1, 1, 0]),
-        place=rng.random((count, 4)).argsort(),
+        order=rng.random((count, 4)).argsort(),
         grey=chance(view.grey),
         sigma=rng.uniform(*_BLUR_SIGMAS, count) * chance(view.blur),
         solarise=chance(view.solarise),
@@ -75,6 +75,6 @@ def _boxes(
     centre = np.minimum(1, np.stack([1 / ratio, ratio], axis=-1))
     shares = np.where(found, attempts[np.arange(count), fits.argmax(axis=1)], centre)
     extents = np.maximum(1, np.round(shares * side))
-    room = side - extents
-    corners = np.where(found, np.floor(rng.random((count, 2)) * (room + 1)), room // 2)
+    margins = side - extents
+    corners = np.where(found, np.floor(rng.random((count, 2)) * (margins + 1)), margins // 2)
     return np.concatenate([corners, extents], axis=1)

@@ -21,22 +21,14 @@ class LARS(Optimizer):
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
         for group in self.param_groups:
-            weights = [weight for weight in group["params"] if weight.grad is not None]
-            if not weights:
-                continue
-            for weight in weights:
-                if not self.state[weight]:
-                    self.state[weight]["velocity"] = torch.zeros_like(weight)
-            gradients = [weight.grad for weight in weights]
-            velocities = [self.state[weight]["velocity"] for weight in weights]
-
-            torch._foreach_add_(gradients, weights, alpha=group["weight_decay"])
-            if group["adapt"]:
-                w = torch.stack(torch._foreach_norm(weights))
-                g = torch.stack(torch._foreach_norm(gradients))
-                # `where`, since an `if` on a norm would wait for the device.
-                scales = torch.where((w > 0) & (g > 0), group["trust"] * w / g, 1.0)
-                torch._foreach_mul_(gradients, scales.unbind())
-            torch._foreach_mul_(velocities, group["momentum"])
-            torch._foreach_add_(velocities, gradients)
-            torch._foreach_add_(weights, velocities, alpha=-group["lr"])
+            for weight in group["params"]:
+                if weight.grad is None:
+                    continue
+                gradient = weight.grad.add_(weight, alpha=group["weight_decay"])
+                if group["adapt"]:
+                    w, g = weight.norm(), gradient.norm()
+                    # `where`, since an `if` on a norm would wait for the device.
+                    gradient *= torch.where((w > 0) & (g > 0), group["trust"] * w / g, 1.0)
+                velocity = self.state[weight].setdefault("velocity", torch.zeros_like(weight))
+                velocity.mul_(group["momentum"]).add_(gradient)
+                weight.sub_(velocity, alpha=group["lr"])

@@ -22,7 +22,7 @@ def with_torchvision(image, draws, view, size):
     image = tv.resized_crop(image, *box, [size, size], mode, antialias=True).clamp(0, 1)
     for operation, wanted in zip([tv.vflip, tv.hflip, lambda x: x.mT], draws.mirror, strict=True):
         image = operation(image) if wanted else image
-    for which in np.argsort(draws.place):
+    for which in np.argsort(draws.order):
         image = COLOUR[which](image, float(draws.jitter[which]))
     if draws.grey:
         image = tv.rgb_to_grayscale(image, 3)
@@ -75,7 +75,7 @@ def test_chances_and_strengths():
     assert [np.mean(x) for x in happened] == pytest.approx([0.5, 0.8, 0.2, 0.1, 0.3], abs=0.01)
     assert draws.jitter.min(axis=0) == pytest.approx([0.6, 1, 1, -0.1], abs=0.01)
     assert draws.jitter.max(axis=0) == pytest.approx([1.4, 1, 1, 0.1], abs=0.01)
-    assert len(np.unique(draws.place, axis=0)) == 24
+    assert len(np.unique(draws.order, axis=0)) == 24
     assert not draws.mirror[:, [0, 2]].any()
 
 
