@@ -9,7 +9,7 @@ import torch
 from PIL.Image import Image
 from timm.data import create_transform, resolve_model_data_config
 
-from train.exporting.graph import hushed
+from train.exporting.graph import quietly
 
 SIZE = 224
 
@@ -30,7 +30,7 @@ class EagerModel:
 
     def write_onnx(self, file: Path) -> None:
         example, batch = (torch.zeros(2, 3, SIZE, SIZE),), ({0: "batch"},)
-        with hushed():
+        with quietly():
             torch.onnx.export(
                 self.network,
                 example,

@@ -10,7 +10,6 @@ from unittest.mock import patch
 
 import numpy as np
 import timm
-from torch import nn
 
 from bench.commands import DINOV2, RESNET
 from bench.photos import write_photos
@@ -23,6 +22,7 @@ from embed.runtime.cuda import CUDA, FP16_SCORE_ERROR, MIN_FP16_COSINE, NoCudaEr
 from embed.runtime.fixed_batches import SIZES, FixedBatches
 from embed.runtime.session import CPU, Session
 from embed.system.console import say
+from train.exporting.graph import Graph
 from train.exporting.package import package
 from train.exporting.sources import Source
 from train.models.encoder import Encoder
@@ -50,7 +50,7 @@ def measure(tiny: bool) -> Iterator[Row]:
 def _untrained(backbone: str, size: int) -> Model:
     options: Any = {"img_size": size} if backbone == DINOV2 else {}
     encoder = Encoder(timm.create_model(backbone, num_classes=0, **options), size)
-    return package(Source(encoder, nn.Identity(), None, [], Preprocessing(size), {}), backbone)
+    return package(Source(Graph(encoder), [], Preprocessing(size), {}), backbone)
 
 
 def _served(model: Model, tiny: bool) -> tuple[str, Run]:

@@ -1,4 +1,4 @@
-"""`python -m train.export`: make a model from a run, a published checkpoint or a stock backbone."""
+"""`lookalike-export`: make a model from a run, a published checkpoint or a stock backbone."""
 
 import embed.system.interrupts  # noqa: F401
 
@@ -49,15 +49,15 @@ def export(
     if (owner := all_runs().get(name or "")) and owner.resumable:
         raise LookalikeError(f"the run {name!r} will end under that name: choose another --name")
     if stock:
-        source, wish = sources.from_stock(replace(settings, backbone=stock), calibrate), stock
+        source, stem = sources.from_stock(replace(settings, backbone=stock), calibrate), stock
     elif run and Path(run).is_file():
-        source, wish = sources.from_published(Path(run), settings, calibrate), Path(run).stem
+        source, stem = sources.from_published(Path(run), settings, calibrate), Path(run).stem
     else:
         if bands:
             raise LookalikeError("a run keeps the bands that it was trained on: leave --bands out")
-        wish = Path(run or "").name
-        source = sources.from_run(load_run(wish), size, calibrate)
-    model = package(source, name or unused_name(wish, "run", "model"))
+        stem = Path(run or "").name
+        source = sources.from_run(load_run(stem), size, calibrate)
+    model = package(source, name or unused_name(stem, "run", "model"))
     print(folder_of("model", model.name))
 
 

@@ -1,7 +1,6 @@
 """A whole run, from a folder of images to an exported model."""
 
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from pathlib import Path
 
 import torch
@@ -38,37 +37,29 @@ from train.settings import Settings
 
 
 def pretrain(images: Path, asked: Settings, name: str | None, budget: Budget) -> Model | None:
-    """Baseline the run, or resume it. Under torchrun, the first process alone exports a model."""
+    """Start the run, or resume it. Under torchrun, the first process alone exports a model."""
+    run = None
     with ExitStack() as claims:
-        with init_distributed(asked.device) as distributed:
-            run = None
-            if distributed.is_main:
-                discard_leftovers()
-                run = find_unfinished(images.resolve(), asked, name)
-                name = run.name if run else new_name(name or folder_name(images), bool(name))
-                claims.enter_context(claim(name))
-                run = run or prepare_run(name, images, asked, distributed, budget)
-            run = distributed.broadcast(run)
-            assert run is not None
-            if distributed.is_main:
-                claims.enter_context(_marking_failure(run))
-            _train(run, distributed, budget)
-        if not distributed.is_main:
-            return None
-        model = _conclude(run, distributed)
+        try:
+            with init_distributed(asked.device) as distributed:
+                if distributed.is_main:
+                    discard_leftovers()
+                    run = find_unfinished(images.resolve(), asked, name)
+                    name = run.name if run else new_name(name or folder_name(images), bool(name))
+                    claims.enter_context(claim(name))
+                    run = run or prepare_run(name, images, asked, distributed, budget)
+                _train(distributed.broadcast(run), distributed, budget)
+            if run is None:  # not the main process
+                return None
+            model = _export(run, distributed)
+        except (CollapsedError, DivergedError):
+            if run:
+                run.fail()
+            raise
         run.finish()
         budget.report_overrun()
         say(f"report: {run.report}")
         return model
-
-
-@contextmanager
-def _marking_failure(run: Run) -> Iterator[None]:
-    try:
-        yield
-    except (CollapsedError, DivergedError):
-        run.fail()
-        raise
 
 
 def _train(run: Run, distributed: Distributed, budget: Budget) -> None:
@@ -79,12 +70,11 @@ def _train(run: Run, distributed: Distributed, budget: Budget) -> None:
     encoder.load_state_dict(baseline.weights)
     if settings.minutes:
         budget.reserve(selection_seconds(settings, baseline) + export_seconds(encoder))
-    if distributed.is_main:
-        processes = f" with {distributed.size} processes" if distributed.size > 1 else ""
-        say(
-            f"run {run.name}: {settings.method}, {settings.backbone} at {settings.size} px, "
-            f"{len(cache):,} images, on {distributed.device.type}{processes}"
-        )
+    processes = f" with {distributed.size} processes" if distributed.size > 1 else ""
+    distributed.say(
+        f"run {run.name}: {settings.method}, {settings.backbone} at {settings.size} px, "
+        f"{len(cache):,} images, on {distributed.device.type}{processes}"
+    )
     batches = (
         Batches(cache, settings, distributed, baseline.neighbours)
         if settings.adaptation
@@ -98,7 +88,7 @@ def _train(run: Run, distributed: Distributed, budget: Budget) -> None:
         ) from error
 
 
-def _conclude(run: Run, distributed: Distributed) -> Model:
+def _export(run: Run, distributed: Distributed) -> Model:
     result = select_result(run, distributed)
     for checkpoint, score in result.scores.items():
         best = "  ← kept" if score == max(result.scores.values()) else ""

@@ -1,4 +1,4 @@
-"""`python -m train.run IMAGES`: pretrain on a folder, and export the model."""
+"""`lookalike-train IMAGES`: pretrain on a folder, and export the model."""
 
 import embed.system.interrupts  # noqa: F401
 
@@ -41,12 +41,10 @@ def run(
     if model := pretrain(images, settings, name, Budget(settings.minutes, started)):
         print(folder_of("model", model.name))
         if "default" in names_of("collection"):
-            say(
-                "a collection keeps its model until you run "
-                f"`python -m index migrate --model {model.name}`"
-            )
+            command = f"lookalike-index migrate --model {model.name}"
+            say(f"a collection keeps its model until you run `{command}`")
         else:
-            say(f"next: python -m index add IMAGES --model {model.name}")
+            say(f"next: lookalike-index add IMAGES --model {model.name}")
 
 
 def _add_an_option_for_each_setting() -> None:

@@ -58,7 +58,7 @@ class Settings:
     )
 
     backbone: str = setting("vit_small_patch14_dinov2.lvd142m", "Any timm model.")
-    pretrained: bool = setting(True, "Baseline from the backbone's published weights.")
+    pretrained: bool = setting(True, "Start from the backbone's published weights.")
     weights: str | None = setting(None, "A file of those weights, in place of the download.")
     size: int | None = setting(None, "Side of the model's input in pixels.", 8, 2048)
     width: int = setting(1, "Channel multiplier for a bottleneck ResNet.", 1, 5)

@@ -22,8 +22,8 @@ class Baseline:
 
     def save(self, folder: Path) -> None:
         fields = vars(self) | {"features": tuple(self.features)}
-        fields["judge"] = fields.pop("validation") and tuple(self.validation or ())
-        save_tensors(folder / "start.pt", fields)
+        validation = fields.pop("validation")  # which format 1 stores as "judge"
+        save_tensors(folder / "start.pt", fields | {"judge": validation and tuple(validation)})
 
     @classmethod
     def load(cls, folder: Path) -> Self:

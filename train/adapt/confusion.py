@@ -1,4 +1,4 @@
-"""How much a pretrained backbone has to learn from these images, judged without labels.
+"""How much a pretrained backbone has to learn from these images, measured without labels.
 
 Both methods teach one thing: that two views show the same image. A backbone that already knows this
 gains nothing from the lesson, and forgets what made it good. docs/figures.md has the evidence.
@@ -8,19 +8,19 @@ from train.adapt.features import Features, centred
 
 PROBE_IMAGES = 256
 
-_RIVALS = 100
+_DISTRACTORS = 100
 _NOTHING_TO_LEARN, _MUCH_TO_LEARN = 0.03, 0.12
-_FAR_BETTER = 0.55
+_MAX_CONFUSION_RATIO = 0.55
 
 
 def confusion(features: Features) -> float:
     """The chance that a view lies closer to one of 100 other images than to its own."""
     plain, views = centred(features)
     cosines = views @ plain.T
-    # The margin keeps copies of an image from counting as its rivals.
+    # The margin keeps copies of an image from counting as its distractors.
     closer = (cosines > cosines.diagonal()[:, None]) & (plain @ plain.T < 0.9)
     share = closer.sum(dim=1) / (len(plain) - 1)
-    return float(1 - ((1 - share) ** _RIVALS).mean())
+    return float(1 - ((1 - share) ** _DISTRACTORS).mean())
 
 
 def size_matters(small: Features, large: Features) -> bool:
@@ -29,7 +29,7 @@ def size_matters(small: Features, large: Features) -> bool:
     So it is with objects, which a backbone knows at one scale, and not with textures.
     """
     enough = len(large.plain) == len(small.plain) == PROBE_IMAGES
-    return enough and confusion(large) < _FAR_BETTER * confusion(small)
+    return enough and confusion(large) < _MAX_CONFUSION_RATIO * confusion(small)
 
 
 def adaptation_for(confusion: float) -> float:

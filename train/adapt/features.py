@@ -1,7 +1,6 @@
 """What an encoder makes of a sample of the training images, plain and augmented."""
 
 import time
-from collections.abc import Iterator
 from math import inf
 from typing import NamedTuple
 
@@ -19,7 +18,7 @@ from train.models.encoder import Encoder
 from train.settings import Settings
 
 _MIN_IMAGES = 64  # however late it is
-_AT_ONCE = 16
+BATCH_SIZE = 16
 
 
 class Features(NamedTuple):
@@ -40,10 +39,10 @@ def extract(
     """The features of `count` images, or of as many as there is time for. It continues `known`."""
     parts, count = [known] if known else [], min(count, len(cache))
     with progress("looking") as update:
-        for start in range(len(known.plain) if known else 0, count, _AT_ONCE):
+        for start in range(len(known.plain) if known else 0, count, BATCH_SIZE):
             if start >= _MIN_IMAGES and time.monotonic() > deadline:
                 break
-            rows = range(start, min(start + _AT_ONCE, count))
+            rows = range(start, min(start + BATCH_SIZE, count))
             images = to_images(torch.from_numpy(cache.read(rows)), encoder.device)
             rng = np.random.default_rng([settings.seed, start])
             draws = draw(settings.views[0], cache.aspects[rows], cache.side, rng)
@@ -55,12 +54,6 @@ def extract(
     return Features(*map(torch.cat, zip(*parts, strict=True)))
 
 
-def of_pixels(encoder: Encoder, pixels: Tensor) -> Tensor:
-    """The features of decoded images of the encoder's own size."""
-    batches = pixels.split(_AT_ONCE)
-    return torch.cat([encoder.infer(to_images(batch, encoder.device)) for batch in batches])
-
-
 def centred(features: Features) -> Features:
     """Unit vectors from the sample's mean, since what all images share tells none apart."""
     mean = features.plain.mean(dim=0)
@@ -69,11 +62,9 @@ def centred(features: Features) -> Features:
 
 def nearest(vectors: Tensor, k: int) -> Tensor:
     """For each row, the `k` others with the highest cosines."""
-    return torch.cat([scores.topk(k).indices for scores in _cosines(F.normalize(vectors))])
-
-
-def _cosines(vectors: Tensor) -> Iterator[Tensor]:
+    vectors, found = F.normalize(vectors), []
     for start in range(0, len(vectors), 1024):
-        scores = vectors[start : start + 1024] @ vectors.T
-        scores.diagonal(start).fill_(-inf)
-        yield scores
+        cosines = vectors[start : start + 1024] @ vectors.T
+        cosines.diagonal(start).fill_(-inf)
+        found.append(cosines.topk(k).indices)
+    return torch.cat(found)

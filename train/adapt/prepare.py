@@ -21,7 +21,7 @@ from train.adapt.features import Features, extract, nearest
 from train.adapt.selection import candidates_of
 from train.adapt.validation import MAX_LABELLED, MIN_LABELLED, Validation
 from train.adapt.whitening import NEIGHBOURS, fit_whitening
-from train.config.choices import with_sizes, with_the_rest
+from train.config.choices import with_hyperparameters, with_sizes
 from train.data.cache import ImageCache, check_enough, write_cache
 from train.distributed.context import Distributed
 from train.engine.budget import Budget
@@ -31,11 +31,11 @@ from train.models.encoder import Encoder, build_encoder
 from train.settings import Settings
 
 # Shares of a time budget.
-_DECODING, _JUDGING = 0.25, 0.25
-_LOOKING = 0.12  # twice, before the training and after it
-_LOOKING_ALONE = 0.6  # once, if the backbone stays as it is
+_DECODING, _VALIDATION = 0.25, 0.25
+_EXTRACTION = 0.12  # twice, before the training and after it
+_EXTRACTION_ALONE = 0.6  # once, if the backbone stays as it is
 
-_SAMPLE = 3000  # more images hardly change the metric
+_SAMPLE = 3000  # more images hardly change the whitening
 _IMAGES_PER_PROTOTYPE = 4
 
 
@@ -53,7 +53,7 @@ def prepare_run(
     assert settings.cache_size is not None
     folder = folder_of("run", name) / "cache"
     preprocessing = Preprocessing(settings.cache_size, found.levels, bands=bands)
-    write_cache(folder, paths, preprocessing, budget.moment(_DECODING))
+    write_cache(folder, paths, preprocessing, budget.deadline_from_start(_DECODING))
     cache = ImageCache(folder)
 
     probe, pace = _probe(encoder, cache, settings)
@@ -62,30 +62,28 @@ def prepare_run(
         # A small size is there to buy steps, and without them it only costs detail.
         frozen = asked.adaptation is None and adaptation_for(confusion(probe)) == 0
         if frozen or len(probe.plain) == PROBE_IMAGES:
-            larger = replace(
-                settings, size=full_size, adaptation=0.0 if frozen else asked.adaptation
-            )
+            adaptation = 0.0 if frozen else asked.adaptation
+            larger = replace(settings, size=full_size, adaptation=adaptation)
             other = _starting_encoder(larger, distributed)
-            other_probe, other_pace = _probe(
-                other, cache, larger, inf if frozen else budget.after(_LOOKING)
-            )
+            deadline = inf if frozen else budget.deadline_from_now(_EXTRACTION)
+            other_probe, other_pace = _probe(other, cache, larger, deadline)
             if frozen or size_matters(probe, other_probe):
                 settings, encoder, probe, pace = larger, other, other_probe, other_pace
     confused = confusion(probe)
     suggested = adaptation_for(confused) if settings.pretrained else 1.0
-    settings = with_the_rest(settings, encoder, len(cache), suggested, distributed)
+    settings = with_hyperparameters(settings, encoder, len(cache), suggested, distributed)
     if settings.pretrained and asked.adaptation is None:
         _say_why(confused, settings)
 
-    validation, share = None, _LOOKING if settings.adaptation else _LOOKING_ALONE
+    validation, share = None, _EXTRACTION if settings.adaptation else _EXTRACTION_ALONE
     if classes:
-        affordable = _JUDGING * budget.seconds / (pace * len(candidates_of(settings)))
+        affordable = _VALIDATION * budget.seconds / (pace * len(candidates_of(settings)))
         limit = int(max(MIN_LABELLED, min(MAX_LABELLED, affordable)))
         validation = Validation.decode(classes, replace(preprocessing, size=encoder.size), limit)
-        share *= 1 - _JUDGING
+        share *= 1 - _VALIDATION
 
     count = max(_SAMPLE, _IMAGES_PER_PROTOTYPE * settings.max_clusters)
-    deadline = budget.after(share) - 2 * pace * len(probe.plain)
+    deadline = budget.deadline_from_now(share) - 2 * pace * len(probe.plain)
     features = extract(encoder, cache, settings, count, deadline, known=probe)
     neighbours = nearest(fit_whitening(features)(features.plain), NEIGHBOURS)
     weights = {key: value.cpu() for key, value in encoder.state_dict().items()}
@@ -98,7 +96,7 @@ def prepare_run(
 
 def _starting_encoder(settings: Settings, distributed: Distributed) -> Encoder:
     torch.manual_seed(settings.seed)
-    return build_encoder(settings).place(distributed, settings.bf16)
+    return build_encoder(settings).to_device(distributed, settings.bf16)
 
 
 def _probe(
@@ -106,7 +104,7 @@ def _probe(
 ) -> tuple[Features, float]:
     """A first few images' features, and the seconds that one pass of one image takes.
 
-    They are also the fewest that give a sound metric and clusters. So only a probe that merely
+    They are also the fewest that give sound whitening and clusters. So only a probe that merely
     compares sizes has a deadline, and it is not used if cut short.
     """
     started = time.monotonic()

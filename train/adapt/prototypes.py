@@ -41,9 +41,7 @@ def consolidate(embeddings: Tensor, winners: Tensor, images: int) -> Tensor:
     # The centres move into the space that is searched, and settle where their members lie.
     for _ in range(_REFINEMENTS):
         sizes = labels.bincount()
-        sums = embeddings.new_zeros(len(sizes), embeddings.shape[1]).index_add(
-            0, labels, embeddings
-        )
+        sums = torch.zeros(len(sizes), embeddings.shape[1]).index_add(0, labels, embeddings)
         largest_first = sizes.argsort(descending=True, stable=True)
         centres = F.normalize(sums[largest_first[: max(1, int((sizes > 1).sum()))]])
         labels = (embeddings @ centres.T).argmax(dim=1)

@@ -1,4 +1,4 @@
-"""From a run's last checkpoint to what is exported: the weights, the metric and the clusters."""
+"""From a run's last checkpoint to what is exported: the weights, the whitening and the clusters."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from embed.errors import LookalikeError
 from train.adapt.baseline import Baseline
-from train.adapt.features import Features, extract, of_pixels
+from train.adapt.features import Features, extract
 from train.adapt.prototypes import consolidate
 from train.adapt.validation import Validation
 from train.adapt.whitening import fit_whitening
@@ -25,12 +25,13 @@ from train.settings import Settings
 Weights = dict[str, Tensor]
 
 START, END, AVERAGE = "start", "end", "end, averaged with the start"
+_WHITENED = ", with the metric"
 
 
 @dataclass(frozen=True)
 class Result:
     weights: Weights  # the encoder's
-    metric: Weights | None
+    metric: Weights | None  # the whitening layer's
     centres: Tensor | None  # of the clusters
     steps: int
     kept: str  # which checkpoint
@@ -46,11 +47,11 @@ def candidates_of(settings: Settings) -> list[str]:
     return [START, *MILESTONES, END, *([AVERAGE] if settings.pretrained else [])]
 
 
-def selection_seconds(settings: Settings, start: Baseline) -> float:
-    passes = 2 * len(start.features.plain) if settings.adaptation else 0
-    if start.validation:
-        passes += len(start.validation.labels) * len(candidates_of(settings))
-    return 5 + 1.1 * passes * start.seconds_per_image
+def selection_seconds(settings: Settings, baseline: Baseline) -> float:
+    passes = 2 * len(baseline.features.plain) if settings.adaptation else 0
+    if baseline.validation:
+        passes += len(baseline.validation.labels) * len(candidates_of(settings))
+    return 5 + 1.1 * passes * baseline.seconds_per_image
 
 
 @torch.no_grad()
@@ -58,56 +59,55 @@ def select_result(run: Run, distributed: Distributed) -> Result:
     settings, state = run.settings, run.load_checkpoint()
     if state is None:
         raise LookalikeError(f"the run {run.name!r} has no checkpoint yet")
-    start, images = Baseline.load(run.cache), ImageCache(run.cache)
-    encoder = build_encoder(settings, load_weights=False).place(distributed, settings.bf16)
-    checkpoints = _checkpoints(run, start, _part(state["method"], "encoder."))
+    baseline, images = Baseline.load(run.cache), ImageCache(run.cache)
+    encoder = build_encoder(settings, load_weights=False).to_device(distributed, settings.bf16)
+    checkpoints = _checkpoints(run, baseline, _part(state["method"], "encoder."))
 
     @cache
     def features_of(name: str) -> Features:
         if name == START:
-            return start.features
+            return baseline.features
         encoder.load_state_dict(checkpoints[name])
-        return _checked(extract(encoder, images, settings, len(start.features.plain)))
+        return _checked(extract(encoder, images, settings, len(baseline.features.plain)))
 
     @cache
     def whitening_of(name: str) -> nn.Module:
         return fit_whitening(features_of(name)) if settings.metric else nn.Identity()
 
-    kept = {0.0: START, 1.0: END}.get(settings.adaptation or 0.0, AVERAGE)
-    metric: nn.Module
-    if start.validation:
-        kept, metric, scores = _best(checkpoints, encoder, start.validation, whitening_of)
+    if baseline.validation:
+        kept, whitening, scores = _best(checkpoints, encoder, baseline.validation, whitening_of)
     else:
-        metric, scores = whitening_of(kept), {}
+        kept = {0.0: START, 1.0: END}.get(settings.adaptation or 0.0, AVERAGE)
+        whitening, scores = whitening_of(kept), {}
     features = _checked(features_of(kept)).plain
-    embeddings, centres = metric(features), None
+    embeddings, centres = whitening(features), None
     if head := method_of(settings).cluster_head(encoder.dim, settings):
         head.load_state_dict(_part(state["method"], "head."))
         # In training mode, since BatchNorm's statistics were gathered under other weights.
         centres = consolidate(embeddings, head(features).argmax(dim=1), len(images))
     return Result(
         weights=checkpoints[kept],
-        metric=metric.state_dict() or None,
+        metric=whitening.state_dict() or None,
         centres=centres,
         steps=state["step"],
         kept=kept,
         scores=scores,
-        before=start.features.plain,
+        before=baseline.features.plain,
         after=embeddings,
     )
 
 
-def _checkpoints(run: Run, start: Baseline, end: Weights) -> dict[str, Weights]:
+def _checkpoints(run: Run, baseline: Baseline, end: Weights) -> dict[str, Weights]:
     share = run.settings.adaptation
     if not share:
-        return {START: start.weights}
+        return {START: baseline.weights}
     files = {name: run.cache / f"{name}.pt" for name in MILESTONES}
     found = {name: load_tensors(file) for name, file in files.items() if file.exists()}
-    found = {START: start.weights, **found, END: end}
+    found = {START: baseline.weights, **found, END: end}
     if share < 1 or run.settings.pretrained:
         share = share if share < 1 else 0.5
         found[AVERAGE] = {
-            key: start.weights[key].lerp(value, share) if value.is_floating_point() else value
+            key: baseline.weights[key].lerp(value, share) if value.is_floating_point() else value
             for key, value in end.items()
         }
     return found
@@ -119,25 +119,22 @@ def _best(
     validation: Validation,
     whitening_of: Callable[[str], nn.Module],
 ) -> tuple[str, nn.Module, dict[str, float]]:
-    """A metric takes a pass over the sample, so only the start and the best one get theirs."""
-    labelled, scores = {}, {}
-    entrants: dict[str, tuple[str, nn.Module]] = {}
+    """Whitening takes a pass over the sample, so only the start and the best one are whitened."""
+    features, scores = {}, {}
     for name, weights in checkpoints.items():
         encoder.load_state_dict(weights)
-        labelled[name] = of_pixels(encoder, validation.pixels)
-        entrants[name], scores[name] = (name, nn.Identity()), validation.p_at_10(labelled[name])
+        features[name] = validation.features(encoder)
+        scores[name] = validation.p_at_10(features[name])
     for name in dict.fromkeys([START, max(scores, key=scores.__getitem__)]):
-        if isinstance(metric := whitening_of(name), nn.Linear):
-            label = f"{name}, with the metric"
-            entrants[label], scores[label] = (
-                (name, metric),
-                validation.p_at_10(metric(labelled[name])),
-            )
-    return *entrants[max(scores, key=scores.__getitem__)], scores
+        if isinstance(whitening := whitening_of(name), nn.Linear):
+            scores[name + _WHITENED] = validation.p_at_10(whitening(features[name]))
+    best = max(scores, key=scores.__getitem__)
+    kept = best.removesuffix(_WHITENED)
+    return kept, nn.Identity() if kept == best else whitening_of(kept), scores
 
 
 def _checked(features: Features) -> Features:
-    """Before the metric, whose centring would blow a collapsed model's noise up."""
+    """Before the whitening, whose centring would blow a collapsed model's noise up."""
     if not features.plain.isfinite().all():
         raise DivergedError("the model's output")
     if spread(features.plain) < COLLAPSED_SPREAD:

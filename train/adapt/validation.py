@@ -11,6 +11,9 @@ from torch import Tensor
 from embed.decode import Preprocessing, decode_all
 from embed.evaluation.labels import check_scorable
 from embed.evaluation.metrics import Labelled, retrieval
+from train.adapt.features import BATCH_SIZE
+from train.data.batches import to_images
+from train.models.encoder import Encoder
 
 MAX_LABELLED, MIN_LABELLED = 2000, 200
 
@@ -29,6 +32,10 @@ class Validation(NamedTuple):
         pixels = np.stack([image.pixels for image in decoded.values()])
         labels = np.unique(names, return_inverse=True)[1]
         return cls(torch.from_numpy(pixels), torch.from_numpy(labels))
+
+    def features(self, encoder: Encoder) -> Tensor:
+        batches = self.pixels.split(BATCH_SIZE)
+        return torch.cat([encoder.infer(to_images(batch, encoder.device)) for batch in batches])
 
     def p_at_10(self, embeddings: Tensor) -> float:
         return retrieval(Labelled(F.normalize(embeddings).numpy(), self.labels.numpy()))[0]

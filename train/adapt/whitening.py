@@ -22,14 +22,12 @@ def fit_whitening(features: Features) -> nn.Linear:
     # The fewer images there are for each dimension, the less their covariances are trusted.
     shrinkage = dim / count
     whiten = _covariance_power((plain[:, None] - views[partners]).flatten(0, 1), -1 / 2, shrinkage)
-    weight = (
-        _covariance_power(torch.cat([plain, views]) @ whiten, _EMPHASIS, shrinkage / 4) @ whiten
-    )
+    emphasise = _covariance_power(torch.cat([plain, views]) @ whiten, _EMPHASIS, shrinkage / 4)
 
-    metric = nn.Linear(dim, dim)
-    metric.weight.copy_(weight)
-    metric.bias.copy_(-weight @ features.plain.mean(dim=0))
-    return metric.requires_grad_(False)
+    layer = nn.Linear(dim, dim)
+    layer.weight.copy_(emphasise @ whiten)
+    layer.bias.copy_(-layer.weight @ features.plain.mean(dim=0))
+    return layer.requires_grad_(False)
 
 
 def _covariance_power(rows: Tensor, exponent: float, shrinkage: float) -> Tensor:

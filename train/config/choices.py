@@ -23,7 +23,7 @@ def with_sizes(settings: Settings, image_side: int) -> Settings:
     return replace(settings, size=size, cache_size=cache_size)
 
 
-def with_the_rest(
+def with_hyperparameters(
     settings: Settings, encoder: Encoder, images: int, suggested: float, distributed: Distributed
 ) -> Settings:
     """`suggested` is the adaptation for when none was asked for."""

@@ -14,11 +14,12 @@ import torch.distributed as dist
 from torch import Tensor
 
 from embed.errors import LookalikeError
+from embed.system.console import say
 
 Message = TypeVar("Message")
 
 # The others wait while the first process decodes the whole data set.
-_PATIENCE = timedelta(hours=12)
+_TIMEOUT = timedelta(hours=12)
 CPU = torch.device("cpu")
 
 
@@ -27,7 +28,7 @@ class Distributed:
     device: torch.device = CPU
     rank: int = 0
     size: int = 1
-    hosts: Any = None  # a group that talks over the CPUs, and so never waits for a GPU
+    cpu_group: Any = None  # which never waits for a GPU
 
     @property
     def is_main(self) -> bool:
@@ -39,6 +40,10 @@ class Distributed:
         if self.device.type == "cuda":
             return bool(torch.cuda.is_bf16_supported(including_emulation=False))
         return bool(torch.cpu._is_avx512_bf16_supported())
+
+    def say(self, note: str) -> None:
+        if self.is_main:
+            say(note)
 
     def local_rows(self, total: int) -> slice:
         each = total // self.size
@@ -54,15 +59,17 @@ class Distributed:
 
     def all_reduce_max(self, *numbers: int) -> list[int]:
         """For each number, the largest that any process gave."""
-        votes = torch.tensor(numbers)
+        maxima = torch.tensor(numbers)
         if self.size > 1:
-            dist.all_reduce(votes, dist.ReduceOp.MAX, self.hosts)
-        return votes.tolist()
+            dist.all_reduce(maxima, dist.ReduceOp.MAX, self.cpu_group)
+        return maxima.tolist()
 
-    def broadcast(self, message: Message) -> Message:
+    def broadcast(self, message: Message | None) -> Message:
+        """The main process's message. The others give None."""
         box = [message]
         if self.size > 1:
-            dist.broadcast_object_list(box, src=0, group=self.hosts)
+            dist.broadcast_object_list(box, src=0, group=self.cpu_group)
+        assert box[0] is not None
         return box[0]
 
 
@@ -75,8 +82,8 @@ def init_distributed(device_name: str) -> Iterator[Distributed]:
         yield Distributed(device)
         return
     dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
-    hosts = dist.new_group(backend="gloo", timeout=_PATIENCE)
-    yield Distributed(device, dist.get_rank(), dist.get_world_size(), hosts)
+    cpu_group = dist.new_group(backend="gloo", timeout=_TIMEOUT)
+    yield Distributed(device, dist.get_rank(), dist.get_world_size(), cpu_group)
     # Not after an error: it would wait for processes that are waiting for this one.
     dist.destroy_process_group()
 

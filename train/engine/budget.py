@@ -28,12 +28,11 @@ class Budget:
         if self._minutes and (took := self.spent / 60) > self._minutes:
             say(f"the time budget was exceeded: {took:.2f} minutes, for {self._minutes:g} allowed")
 
-    def moment(self, share: float) -> float:
+    def deadline_from_start(self, share: float) -> float:
         """When, on the monotonic clock, this share of the budget is gone."""
         return self._started + share * self.seconds
 
-    def after(self, share: float) -> float:
-        """When, on the monotonic clock, this share of the budget will have passed from now."""
+    def deadline_from_now(self, share: float) -> float:
         return time.monotonic() + share * self.seconds
 
     def last_step(self, step: int, planned: int) -> float:

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from embed.errors import LookalikeError
 from train.distributed.context import Distributed
-from train.methods.base import Outcome
+from train.methods.base import StepOutput
 
 # Every pair of images then has a cosine of about 0.9999.
 COLLAPSED_SPREAD = 0.01
@@ -51,9 +51,9 @@ class Diagnostics:
         self._losses: list[Tensor] = []
         self._bad_checks = 0
 
-    def note(self, outcome: Outcome) -> None:
-        self._losses.append(outcome.loss.detach())
-        self._latest = outcome
+    def record(self, output: StepOutput) -> None:
+        self._losses.append(output.loss.detach())
+        self._latest = output
 
     def check(self) -> dict[str, float]:
         """The figures since the last check. This waits for the device."""

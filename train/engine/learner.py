@@ -9,7 +9,7 @@ from torch.nn.parallel import DistributedDataParallel
 from embed.errors import LookalikeError
 from train.distributed.batch_norm import sync_batch_norm
 from train.distributed.context import Distributed
-from train.methods.base import Method, Outcome, method_of
+from train.methods.base import Method, StepOutput, method_of
 from train.models.encoder import Encoder, pad_single_pixels
 from train.optim.lars import LARS
 from train.optim.schedules import Clock, lr_scale
@@ -19,7 +19,7 @@ from train.settings import Settings
 class Learner:
     def __init__(self, encoder: Encoder, settings: Settings, distributed: Distributed) -> None:
         self.settings = settings
-        encoder.place(distributed, settings.bf16)
+        encoder.to_device(distributed, settings.bf16)
         if distributed.device.type == "cuda":
             torch.backends.cudnn.benchmark = True
             torch.set_float32_matmul_precision("high")
@@ -44,24 +44,23 @@ class Learner:
                     module.compile(dynamic=False)
         self.optimizer = _optimizer(self.method, settings)
         self._forward: nn.Module = self.method
-        if (
-            distributed.size > 1
-        ):  # buffers agree already: every process computes them from all images
+        if distributed.size > 1:
+            # Buffers agree already: every process computes them from all images.
             self._forward = DistributedDataParallel(
                 self.method, broadcast_buffers=False, gradient_as_bucket_view=True
             )
 
-    def step(self, views: list[Tensor], clock: Clock) -> Outcome:
+    def step(self, views: list[Tensor], clock: Clock) -> StepOutput:
         scale = lr_scale(clock, self.settings.warmup_epochs, self.settings.final_rate_share)
         for group in self.optimizer.param_groups:
             group["lr"] = scale * group["peak_lr"]
         self.optimizer.zero_grad()
-        outcome: Outcome = self._forward(views, clock)
-        outcome.loss.backward()
+        output: StepOutput = self._forward(views, clock)
+        output.loss.backward()
         self.method.before_update(clock)
         self.optimizer.step()
         self.method.after_update(clock)
-        return outcome
+        return output
 
     def state_dict(self) -> dict[str, Any]:
         return {"method": self.method.state_dict(), "optimizer": self.optimizer.state_dict()}

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
-from embed.system.console import progress, say
+from embed.system.console import progress
 from train.data.batches import Batches, FeatureBatches
 from train.distributed.context import Distributed
 from train.engine.budget import Budget
@@ -40,8 +40,7 @@ def train(
         learner.load_state_dict(state)
         clock = replace(clock, step=state["step"], total=state["total"])
         budget.charge(state["seconds"])
-        if distributed.is_main:
-            say(f"resuming at step {clock.step:,} of {clock.total:,}")
+        distributed.say(f"resuming at step {clock.step:,} of {clock.total:,}")
         del state
 
     diagnostics = Diagnostics(distributed)
@@ -49,12 +48,14 @@ def train(
     all_views = batches.starting_at(clock.step)
     with _stop_requests() as requests, _reporter(run, distributed, clock) as report:
         while clock.step < clock.total:
-            diagnostics.note(learner.step(next(all_views), clock))
+            diagnostics.record(learner.step(next(all_views), clock))
 
             step = clock.step + 1
             fitting = budget.last_step(step, clock.total)
-            if fitting < min_steps and distributed.is_main and not warned:
-                say(f"a sound model takes {min_steps} steps, even if they exceed the time budget")
+            if fitting < min_steps and not warned:
+                distributed.say(
+                    f"a sound model takes {min_steps} steps, even if they exceed the time budget"
+                )
                 warned = True
             total = int(min(max_steps, max(min_steps, fitting)))
             due = time.monotonic() - saved_at >= settings.checkpoint_seconds
@@ -71,8 +72,7 @@ def train(
                 _save(run, learner, clock, budget, distributed)
                 saved_at = time.monotonic()
             if stop:
-                if distributed.is_main:
-                    say(f"stopped at step {step:,}; the same command resumes")
+                distributed.say(f"stopped at step {step:,}; the same command resumes")
                 raise SystemExit(128 + stop)
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from filelock import FileLock, Timeout
 
 from embed.errors import LookalikeError, first_line
 from embed.images.levels import Levels
@@ -147,18 +148,15 @@ def all_runs() -> dict[str, Run]:
 def find_unfinished(images: Path, asked: Settings, name: str | None) -> Run | None:
     """The run that the same command began, if it can go on."""
     for run in all_runs().values():
-        if (
-            name in (None, run.name)
-            and run.resumable
-            and (run.images, run.asked) == (images, asked)
-        ):
+        same_command = name in (None, run.name) and (run.images, run.asked) == (images, asked)
+        if same_command and run.resumable:
             return run
     return None
 
 
-def new_name(wish: str, exact: bool) -> str:
+def new_name(wanted: str, exact: bool) -> str:
     """A name that no run or model has. A run that failed under it gives it up, and is kept."""
-    name = wish if exact else unused_name(wish)
+    name = wanted if exact else unused_name(wanted)
     run = all_runs().get(name)
     if run and run.failed:
         aside = run.folder.rename(folder_of("run", unused_name(f"{name}-failed", "run", "model")))
@@ -168,7 +166,7 @@ def new_name(wish: str, exact: bool) -> str:
         raise LookalikeError(f"the run {name!r} {problem}: choose another --name")
     if exact and folder_of("model", name).exists():
         raise LookalikeError(f"there is a model {name!r} already: choose another --name")
-    return name if exact else unused_name(wish, "run", "model")
+    return name if exact else unused_name(wanted, "run", "model")
 
 
 def discard_leftovers() -> None:
@@ -186,8 +184,6 @@ def discard_leftovers() -> None:
 @contextmanager
 def claim(name: str) -> Iterator[None]:
     """Be the only command that works on this run. A kill releases the claim."""
-    from filelock import FileLock, Timeout
-
     folder = folder_of("run", name)
     with suppress(FileExistsError):
         folder.mkdir(parents=True)

@@ -1,4 +1,4 @@
-"""A model's fp16 file, for GPUs. The metric, the normalisation and the clusters stay in fp32."""
+"""A model's fp16 file, for GPUs. Whitening, normalisation and clusters stay in fp32."""
 
 from pathlib import Path
 
@@ -8,7 +8,7 @@ from onnx.utils import Extractor
 from onnxruntime.transformers.float16 import convert_float_to_float16
 from onnxruntime.transformers.onnx_model import OnnxModel
 
-from train.exporting.graph import has_external_data, hushed
+from train.exporting.graph import has_external_data, quietly
 
 
 def write_fp16(fp32: Path, fp16: Path) -> None:
@@ -17,7 +17,7 @@ def write_fp16(fp32: Path, fp16: Path) -> None:
     parts, features = Extractor(model), _backbone_outputs(model.graph)
     backbone = parts.extract_model(["pixels"], features)
     head = parts.extract_model(features, [output.name for output in model.graph.output]).graph
-    with hushed():
+    with quietly():
         convert_float_to_float16(backbone, keep_io_types=True, disable_shape_infer=True)
 
     # The backbone may use one of the head's constants too, and has it in fp16.

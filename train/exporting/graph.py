@@ -19,9 +19,15 @@ from train.models.encoder import Encoder
 class Graph(nn.Module):
     """uint8 pixels in and unit-length embeddings out, so that no caller can normalise wrongly."""
 
-    def __init__(self, encoder: Encoder, metric: nn.Module, cluster_head: nn.Module | None) -> None:
+    def __init__(
+        self,
+        encoder: Encoder,
+        whitening: nn.Module | None = None,
+        cluster_head: nn.Module | None = None,
+    ) -> None:
         super().__init__()
-        self.encoder, self.metric, self.cluster_head = encoder, metric, cluster_head
+        self.encoder, self.cluster_head = encoder, cluster_head
+        self.metric = whitening or nn.Identity()  # fingerprints hold this name
         self.eval().requires_grad_(False)
 
     def forward(self, pixels: Tensor) -> tuple[Tensor, ...]:
@@ -43,7 +49,7 @@ class Graph(nn.Module):
         # Two images, since a dimension of one would be taken for a constant.
         example = torch.zeros(2, self.encoder.size, self.encoder.size, 3, dtype=torch.uint8)
         try:
-            with hushed():
+            with quietly():
                 program = torch.onnx.export(
                     self,
                     (example,),
@@ -67,7 +73,7 @@ def has_external_data(file: Path) -> bool:
 
 
 @contextmanager
-def hushed() -> Iterator[None]:
+def quietly() -> Iterator[None]:
     """The exporter and the quantiser remark on their own internals; we check what they make."""
     logging.disable(logging.WARNING)
     try:

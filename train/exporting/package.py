@@ -20,24 +20,22 @@ from embed.system.console import say
 from embed.system.home import folder_of
 from train.engine.diagnostics import DivergedError
 from train.exporting.fp16 import write_fp16
-from train.exporting.graph import Graph
 from train.exporting.int8.quantise import agreement, write_int8
 from train.exporting.sources import Source
 from train.models.encoder import Encoder
 
 MIN_FP32_COSINE, _FP32_SCORE_ERROR = 0.9999, 1e-3
-_FEW_IMAGES = 7
+_FLOAT_CHECK_IMAGES = 7
 _CALIBRATION_IMAGES = 32
-_CHECK_IMAGES = 96
+_INT8_CHECK_IMAGES = 96
 _MIN_FOR_INT8 = 32
 
 
 def package(source: Source, name: str) -> Model:
     say(f"exporting {name}")
-    graph = Graph(source.encoder, source.metric, source.cluster_head)
-    preprocessing = source.preprocessing
+    graph, preprocessing = source.graph, source.preprocessing
     pixels = _sample(source.images, preprocessing)
-    few = pixels[:_FEW_IMAGES]
+    few = pixels[:_FLOAT_CHECK_IMAGES]
     expected = Outputs(*(output.numpy() for output in graph(torch.from_numpy(few))))
     if not all(np.isfinite(output).all() for output in expected if output is not None):
         raise DivergedError("the model's output")
@@ -45,8 +43,8 @@ def package(source: Source, name: str) -> Model:
     with atomically(folder_of("model", name)) as folder:
         folder.mkdir()
         graph.write_onnx(folder / "fp32.onnx")
-        bars = MIN_FP32_COSINE, _FP32_SCORE_ERROR
-        checks: Checks = {"fp32": _check(folder / "fp32.onnx", few, expected, *bars)}
+        limits = MIN_FP32_COSINE, _FP32_SCORE_ERROR
+        checks: Checks = {"fp32": _check(folder / "fp32.onnx", few, expected, *limits)}
         if not checks["fp32"]["passed"]:
             raise LookalikeError(
                 "the ONNX file disagrees with PyTorch (cosine "
@@ -62,7 +60,7 @@ def package(source: Source, name: str) -> Model:
             name=name,
             created=datetime.now(UTC).isoformat(),
             fingerprint=graph.fingerprint(preprocessing),
-            dim=source.encoder.dim,
+            dim=graph.encoder.dim,
             prototypes=0 if expected.scores is None else expected.scores.shape[1],
             preprocessing=preprocessing,
             precisions=[precision for precision, check in checks.items() if check["passed"]],
@@ -82,20 +80,21 @@ def export_seconds(encoder: Encoder) -> float:
     one_image = time.monotonic() - started
     layers = len(list(encoder.modules()))
     weights = sum(parameter.numel() for parameter in encoder.parameters())
-    return (
-        7 + 0.04 * layers + 5e-7 * weights + 2 * (_CALIBRATION_IMAGES + _CHECK_IMAGES) * one_image
-    )
+    passes = 2 * (_CALIBRATION_IMAGES + _INT8_CHECK_IMAGES)
+    return 7 + 0.04 * layers + 5e-7 * weights + passes * one_image
 
 
 def _sample(images: list[Path], preprocessing: Preprocessing) -> Pixels:
     """Some of the user's images or, without any, noise."""
     rng = np.random.default_rng(0)
     if not images:
-        shape = _FEW_IMAGES, preprocessing.size, preprocessing.size, 3
+        shape = _FLOAT_CHECK_IMAGES, preprocessing.size, preprocessing.size, 3
         return rng.integers(256, size=shape, dtype=np.uint8)
     shuffled = (images[row] for row in rng.permutation(len(images)))
     decoded = decode_all(shuffled, preprocessing, report=lambda _: None)
-    sample = [image.pixels for _, image in islice(decoded, _CALIBRATION_IMAGES + _CHECK_IMAGES)]
+    sample = [
+        image.pixels for _, image in islice(decoded, _CALIBRATION_IMAGES + _INT8_CHECK_IMAGES)
+    ]
     if not sample:
         raise LookalikeError(f"none of the images is readable, {images[0]} for one")
     return np.stack(sample)

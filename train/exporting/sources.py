@@ -15,6 +15,7 @@ from train.adapt.prototypes import Prototypes
 from train.adapt.selection import Result, select_result
 from train.distributed.context import Distributed
 from train.engine.run_folder import Run, load_tensors
+from train.exporting.graph import Graph
 from train.methods.registry import SwavSettings
 from train.methods.swav import Head
 from train.models.encoder import Encoder, build_encoder
@@ -23,9 +24,7 @@ from train.settings import Settings
 
 @dataclass(frozen=True)
 class Source:
-    encoder: Encoder
-    metric: nn.Module
-    cluster_head: nn.Module | None
+    graph: Graph
     images: list[Path]  # to check the export with, and to calibrate its int8 file
     preprocessing: Preprocessing
     provenance: dict[str, Any]
@@ -44,8 +43,8 @@ def from_run(run: Run, size: int | None = None, calibrate: Path | None = None) -
     if settings.size != run.settings.size:
         weights = _with_resized_positions(weights, encoder)
     _load(encoder, weights, f"the run {run.name!r} does not fit a size of {encoder.size} px")
-    metric = nn.Linear(encoder.dim, encoder.dim) if result.metric else nn.Identity()
-    metric.load_state_dict(result.metric or {})
+    whitening = nn.Linear(encoder.dim, encoder.dim) if result.metric else nn.Identity()
+    whitening.load_state_dict(result.metric or {})
     head = None if result.centres is None else Prototypes(result.centres)
     # Without paths: a model is often passed on.
     paths = {"weights": settings.weights and "a local file", "eval": settings.eval and "a folder"}
@@ -59,12 +58,12 @@ def from_run(run: Run, size: int | None = None, calibrate: Path | None = None) -
     }
     images = find_images(calibrate or run.images, report=lambda _: None)
     preprocessing = Preprocessing(encoder.size, run.levels, bands=parse_bands(settings.bands))
-    return Source(encoder, metric, head, images, preprocessing, provenance)
+    return Source(Graph(encoder, whitening, head), images, preprocessing, provenance)
 
 
 def from_stock(settings: Settings, calibrate: Path | None) -> Source:
     provenance = {"method": "stock", "backbone": settings.backbone}
-    return _calibrated(build_encoder(settings), None, settings, calibrate, provenance)
+    return _calibrated(Graph(build_encoder(settings)), settings, calibrate, provenance)
 
 
 def from_published(file: Path, asked: Settings, calibrate: Path | None) -> Source:
@@ -94,20 +93,15 @@ def from_published(file: Path, asked: Settings, calibrate: Path | None) -> Sourc
         _load(head, heads, f"the projection head in {file} is not SwAV's")
         head.normalise_prototypes()
     provenance = {"method": "swav", "backbone": backbone, "width": width, "checkpoint": file.name}
-    return _calibrated(encoder, head, settings, calibrate, provenance)
+    return _calibrated(Graph(encoder, cluster_head=head), settings, calibrate, provenance)
 
 
 def _calibrated(
-    encoder: Encoder,
-    head: Head | None,
-    settings: Settings,
-    folder: Path | None,
-    provenance: dict[str, Any],
+    graph: Graph, settings: Settings, folder: Path | None, provenance: dict[str, Any]
 ) -> Source:
     images, bands = find_images(folder) if folder else [], parse_bands(settings.bands)
     levels = survey(images, bands=bands).levels if images else None
-    preprocessing = Preprocessing(encoder.size, levels, bands=bands)
-    return Source(encoder, nn.Identity(), head, images, preprocessing, provenance)
+    return Source(graph, images, Preprocessing(graph.encoder.size, levels, bands=bands), provenance)
 
 
 def _with_resized_positions(weights: dict[str, Any], encoder: Encoder) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from train.optim.schedules import Clock
 from train.settings import Settings
 
 
-class Outcome(NamedTuple):
+class StepOutput(NamedTuple):
     """A step's loss, and what the first view gave on the way, for the diagnostics."""
 
     loss: Tensor
@@ -32,7 +32,7 @@ class Method(nn.Module):
         """A module like its `head`, from features to each cluster's score, if it has clusters."""
         return None
 
-    def forward(self, views: list[Tensor], clock: Clock) -> Outcome:
+    def forward(self, views: list[Tensor], clock: Clock) -> StepOutput:
         raise NotImplementedError
 
     def before_update(self, clock: Clock) -> None:

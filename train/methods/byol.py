@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from train.distributed.context import Distributed
-from train.methods.base import Method, Outcome, mlp
+from train.methods.base import Method, StepOutput, mlp
 from train.methods.registry import ByolSettings
 from train.models.encoder import Encoder
 from train.optim.schedules import Clock, target_decay
@@ -27,7 +27,7 @@ class BYOL(Method):
         # g_ξ ∘ f_ξ, which keeps BatchNorm statistics of its own.
         self.target = deepcopy(nn.Sequential(self.encoder, self.projector)).requires_grad_(False)
 
-    def forward(self, views: list[Tensor], clock: Clock) -> Outcome:
+    def forward(self, views: list[Tensor], clock: Clock) -> StepOutput:
         # A pass for each view: sharing BatchNorm statistics would leak one into the other.
         with torch.no_grad():
             z_target = [self.target(view) for view in views]
@@ -35,7 +35,7 @@ class BYOL(Method):
         z = [self.projector(features) for features in y]
         q = [self.predictor(projection) for projection in z]
         loss = regression_loss(q[0], z_target[1]) + regression_loss(q[1], z_target[0])
-        return Outcome(loss, y[0], z[0])
+        return StepOutput(loss, y[0], z[0])
 
     @torch.no_grad()
     def after_update(self, clock: Clock) -> None:

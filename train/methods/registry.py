@@ -28,9 +28,8 @@ class SwavSettings(Settings):
         return self.prototypes
 
     def fitted_to(self, images: int) -> Self:
-        prototypes = (
-            min(self.prototypes, images // 4) if self.recipe == "adapt" else self.prototypes
-        )
+        limit = images // 4 if self.recipe == "adapt" else self.prototypes
+        prototypes = min(self.prototypes, limit)
         # A queue longer than the data set would hold each image several times.
         queue_length = min(self.queue_length, images - self.batch_size)
         return replace(self, prototypes=prototypes, queue_length=queue_length)

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from train.distributed.context import Distributed
-from train.methods.base import Method, Outcome, mlp
+from train.methods.base import Method, StepOutput, mlp
 from train.methods.registry import SwavSettings
 from train.models.encoder import Encoder
 from train.optim.schedules import Clock
@@ -70,14 +70,14 @@ class SwAV(Method):
         self.register_buffer("queue", torch.zeros(shape))
         self.queued = 0  # counted on the host: asking the device would stall it
 
-    def forward(self, views: list[Tensor], clock: Clock) -> Outcome:
+    def forward(self, views: list[Tensor], clock: Clock) -> StepOutput:
         by_size = groupby(views, key=lambda view: view.shape)
         features = torch.cat([self.encoder(torch.cat(list(group))) for _, group in by_size])
         z = self.head.project(features).unflatten(0, (len(views), -1))
         scores = self.head.prototypes(z)
         codes = self._codes(z[:LARGE_VIEWS], clock)
         loss = swapped_prediction_loss(scores, codes, self.settings.temperature)
-        return Outcome(loss, features[: len(views[0])], z[0], scores[0])
+        return StepOutput(loss, features[: len(views[0])], z[0], scores[0])
 
     @torch.no_grad()
     def _codes(self, z: Tensor, clock: Clock) -> list[Tensor]:

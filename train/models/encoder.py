@@ -44,7 +44,7 @@ class Encoder(nn.Module):
         finally:
             self.train()
 
-    def place(self, distributed: Distributed, bf16: bool) -> Self:
+    def to_device(self, distributed: Distributed, bf16: bool) -> Self:
         self.bf16 = bf16 and distributed.has_bf16
         self.to(distributed.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         return self

@@ -34,7 +34,8 @@ def _replace_stem(net: Any, settings: Settings) -> None:
         return layer
 
     channels = 64 * settings.width
-    net.add_module("conv1", convolution(3, channels, *((3, 1) if settings.small_stem else (7, 2))))
+    kernel, stride = (3, 1) if settings.small_stem else (7, 2)
+    net.add_module("conv1", convolution(3, channels, kernel, stride))
     net.bn1 = nn.BatchNorm2d(channels)
     if settings.small_stem:
         net.add_module("maxpool", nn.Identity())

@@ -6,16 +6,16 @@ import torch
 from train.distributed.context import Distributed
 from train.engine.budget import Budget
 from train.engine.diagnostics import CollapsedError, Diagnostics, effective_rank, spread
-from train.methods.base import Outcome
+from train.methods.base import StepOutput
 
 SPREAD_OUT = torch.cat([torch.eye(8), -torch.eye(8)])
 ONE_POINT = torch.ones(16, 8)
 
 
-def watch(*outcomes):
+def watch(*outputs):
     health = Diagnostics(Distributed())
-    for outcome in outcomes:
-        health.note(outcome)
+    for output in outputs:
+        health.record(output)
         figures = health.check()
     return figures
 
@@ -25,22 +25,24 @@ def test_the_figures():
     assert effective_rank(SPREAD_OUT) == pytest.approx(8)
     assert effective_rank(SPREAD_OUT * (torch.arange(8) < 3) + 5) == pytest.approx(3, abs=1e-3)
     scores = torch.eye(5)[[0, 3, 3, 4]]
-    assert watch(Outcome(torch.tensor(1.0), SPREAD_OUT, SPREAD_OUT, scores))["prototypes_used"] == 3
+    assert (
+        watch(StepOutput(torch.tensor(1.0), SPREAD_OUT, SPREAD_OUT, scores))["prototypes_used"] == 3
+    )
 
 
 @pytest.mark.parametrize(
-    ("outcome", "sign"),
+    ("output", "sign"),
     [
-        (Outcome(torch.tensor(0.1), ONE_POINT, SPREAD_OUT), "one point"),
-        (Outcome(torch.tensor(0.1), SPREAD_OUT, ONE_POINT), "one point"),
-        (Outcome(torch.tensor(log(8)), SPREAD_OUT, SPREAD_OUT, SPREAD_OUT), "ln K"),
+        (StepOutput(torch.tensor(0.1), ONE_POINT, SPREAD_OUT), "one point"),
+        (StepOutput(torch.tensor(0.1), SPREAD_OUT, ONE_POINT), "one point"),
+        (StepOutput(torch.tensor(log(8)), SPREAD_OUT, SPREAD_OUT, SPREAD_OUT), "ln K"),
     ],
 )
-def test_collapse_stops_a_run_only_if_it_lasts(outcome, sign):
-    healthy = Outcome(torch.tensor(1.0), SPREAD_OUT, SPREAD_OUT)
-    watch(*[outcome] * 15, healthy, *[outcome] * 15)
+def test_collapse_stops_a_run_only_if_it_lasts(output, sign):
+    healthy = StepOutput(torch.tensor(1.0), SPREAD_OUT, SPREAD_OUT)
+    watch(*[output] * 15, healthy, *[output] * 15)
     with pytest.raises(CollapsedError, match=f"{sign}.*--learning-rate"):
-        watch(*[outcome] * 30)
+        watch(*[output] * 30)
 
 
 def test_a_budget_is_filled_but_not_overrun(monkeypatch):

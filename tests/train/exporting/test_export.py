@@ -123,11 +123,9 @@ def test_an_fp32_file_whose_scores_are_slightly_off_is_not_kept(home, monkeypatc
 
     monkeypatch.setattr(Session, "__call__", off)
     encoder = Encoder(timm.create_model("test_resnet", num_classes=0), 32)
+    graph = Graph(encoder, nn.Identity(), nn.Linear(encoder.dim, 5))
     with pytest.raises(LookalikeError, match="disagrees with PyTorch"):
-        package.package(
-            Source(encoder, nn.Identity(), nn.Linear(encoder.dim, 5), [], Preprocessing(32), {}),
-            "m",
-        )
+        package.package(Source(graph, [], Preprocessing(32), {}), "m")
     assert not (home / "models/m").exists()
 
 

@@ -20,11 +20,11 @@ def fuse_attention(graph: ir.Graph) -> None:
         arithmetic = [node for node in block if node.op_type not in _MOVES]
         if [node.op_type for node in arithmetic] != _ARITHMETIC:
             continue
-        scale = operand(arithmetic[0]) * operand(arithmetic[1])
-        if scale.size != 1:
+        q_scale, k_scale = map(operand, arithmetic[:2])
+        if not q_scale.size == k_scale.size == 1:
             continue
         split = ir.node("Split", first.inputs[:1], {"axis": 2, "num_outputs": 3}, num_outputs=3)
-        options = {"num_heads": int(shape[3]), "scale": scale.item()}
+        options = {"num_heads": int(shape[3]), "scale": (q_scale * k_scale).item()}
         fused = ir.node("MultiHeadAttention", split.outputs, options, domain="com.microsoft")
         replace_nodes(graph, block, [split, fused])
 

@@ -14,7 +14,7 @@ from onnxruntime.quantization import QuantType, quantize_static
 
 from embed.decode import Pixels
 from embed.outputs import Vectors
-from train.exporting.graph import has_external_data, hushed
+from train.exporting.graph import has_external_data, quietly
 
 OPERATORS = {"Conv", "Add", "Relu", "Clip", "MaxPool"}
 
@@ -31,7 +31,7 @@ def quantise_convolutions(fp32: Path, int8: Path, names: set[str], pixels: Pixel
             tensor.CopyFrom(numpy_helper.from_array(weights, tensor.name))
     # Whole ranges are kept. Clipping them gains a little on average, and spoils unusual images.
     feeds = ({"pixels": pixels[start : start + 4]} for start in range(0, len(pixels), 4))
-    with hushed():
+    with quietly():
         quantize_static(
             model,
             int8,

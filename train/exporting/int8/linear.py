@@ -31,13 +31,14 @@ class Channels(NamedTuple):
 
 def quantise_linear(fp32: Path, int8: Path, names: set[str], pixels: Pixels) -> None:
     """Replace the MatMul nodes of these names."""
-    model = ir.from_proto(onnx.load(fp32))
+    proto = onnx.load(fp32)
+    sources = {node.name: node.input[0] for node in proto.graph.node if node.name in names}
+    channels = _observe(fp32, sorted({*sources.values()}), pixels)
+    model = ir.from_proto(proto)
     model.opset_imports["com.microsoft"] = 1
     fuse_attention(model.graph)
-    sources = {node: node.inputs[0].name for node in model.graph if node.name in names}
-    channels = _observe(fp32, sorted({*sources.values()}), pixels)
-    for layer, source in sources.items():
-        _replace_layer(model.graph, layer, channels[source])
+    for name, source in sources.items():
+        _replace_layer(model.graph, model.graph.node(name), channels[source])
     optimizer.remove_unused_nodes(model)
     ir.save(model, int8)
 
