@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from itertools import cycle, islice
 from pathlib import Path
 from shutil import copyfile, rmtree
@@ -64,6 +65,9 @@ def _against_peers(ours: Embedder, eager: EagerModel, folder: Path, bare: bool) 
     batches = list(in_lists(paths, _BATCH))
     list(ours.stream(paths[:16]))
     rate = _rate(lambda: list(ours.stream(paths)))
+    exact = Embedder(replace(ours.model, precisions=["fp32"]), "cpu")
+    list(exact.stream(paths[:16]))
+    yield faster("our own fp32", rate, _rate(lambda: list(exact.stream(paths))), 1.5)
     if ours.model.provenance["backbone"] == RESNET:
         yield faster("fastembed", rate, run_peer("fastembed", folder.parent, folder), 2)
         if bare:
