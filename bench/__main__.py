@@ -109,11 +109,19 @@ def growth(
 
 
 @app.command()
-def duplicates(sets: list[Path], as_json: AsJson = False) -> None:
-    """Plant resized and recompressed copies in each folder's images, and find them."""
+def duplicates(
+    sets: Annotated[
+        list[str], typer.Argument(help="Folders, or documents, screenshots, products or parts.")
+    ],
+    images: Annotated[int, typer.Option(help="The most to take from a folder.", min=5)] = 5000,
+    copies: Annotated[int, typer.Option(help="The most to plant.", min=5)] = 500,
+    seed: int = 1,
+    as_json: AsJson = False,
+) -> None:
+    """Plant copies among each set's images, and find them, against imagededup."""
     from bench.duplicates import measure
 
-    print_rows((row for folder in sets for row in measure(folder)), as_json)
+    print_rows((row for each in sets for row in measure(each, images, copies, seed)), as_json)
 
 
 @app.command()

@@ -12,6 +12,7 @@ from embed.home import home
 _REQUIREMENTS = {
     "autofaiss": ["autofaiss", "pyarrow<18"],
     "fastembed": ["fastembed"],
+    "imagededup": ["imagededup"],
     "infinity": ["infinity-emb[torch,server,vision]", "aiohttp"],
 }
 
