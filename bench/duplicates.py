@@ -35,10 +35,12 @@ def measure(source: str, max_images: int, max_copies: int, seed: int) -> Iterato
         else:
             paths = find_images(Path(source))
             chosen = [paths[number] for number in rng.permutation(len(paths))[:max_images]]
-            originals = [copy(path, folder / f"{n}{path.suffix}") for n, path in enumerate(chosen)]
+            originals = [folder / f"{n}{path.suffix}" for n, path in enumerate(chosen)]
+            for path, original in zip(chosen, originals, strict=True):
+                copy(path, original)
         planted: dict[str, Pairs] = {kind: set() for kind in copies.KINDS}
         for number, place in enumerate(rng.permutation(len(originals))[:max_copies]):
-            original, kind = Path(originals[place]), copies.KINDS[number % len(copies.KINDS)]
+            original, kind = originals[place], copies.KINDS[number % len(copies.KINDS)]
             copies.write_copy(original, kind, path := folder / f"{original.stem}~{kind}.jpg", rng)
             planted[kind].add(frozenset([original.name, path.name]))
 

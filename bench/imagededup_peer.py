@@ -1,12 +1,14 @@
 """imagededup on a folder: the pairs that each of its methods finds, at its default threshold."""
 
 import json
+import logging
 import sys
 from urllib.error import URLError
 
 from imagededup.methods import CNN, AHash, DHash, PHash, WHash
 
 if __name__ == "__main__":
+    logging.disable(logging.INFO)
     methods = [method(verbose=False) for method in (PHash, DHash, AHash, WHash)]
     try:
         methods.append(CNN(verbose=False))

@@ -96,7 +96,7 @@ def best_pose(first: Picture, second: Picture, guesses: list[Pose]) -> Pose | No
         for orientation, margins in poses:
             other = turned[orientation]
             overlay = (align if margins.any() else Overlay)(first, other, margins, side)
-            if overlay.error < 3 + 0.3 * overlay.variation:
+            if overlay.error < 3 + 0.12 * overlay.variation:
                 # The plainest explanation stands, unless another is clearly better.
                 is_stretched = (
                     abs(first.width * other.height / first.height / other.width - 1) > 0.02
@@ -111,10 +111,13 @@ def best_pose(first: Picture, second: Picture, guesses: list[Pose]) -> Pose | No
 
 def align(first: Picture, second: Picture, margins: Vectors, max_side: int) -> Overlay:
     """By Gauss–Newton steps, from margins that are right to a pixel or two."""
+    error = np.inf
     for _ in range(_MAX_STEPS):
         overlay = Overlay(first, second, margins, max_side)
-        if np.abs(overlay.shifts).max() < 0.1:
+        shift = np.abs(overlay.shifts).max()
+        if shift < 0.1 or (shift < _MAX_EXPLAINED and overlay.error > 0.9 * error):
             break
+        error = overlay.error
         margins = overlay.margins + overlay.shifts.clip(-1, 1) / np.repeat(
             overlay.difference.shape, 2
         )

@@ -14,6 +14,7 @@ from index.duplicates import poses
 from index.duplicates.catalogue import Catalogue
 from index.duplicates.neighbours import in_each, near_pairs, tidy
 from index.duplicates.verdicts import Pair, Verdicts
+from index.duplicates.verification import MARKS
 from index.sketch import Sketches, planes
 from index.vectors import Mask, Places
 
@@ -48,22 +49,31 @@ def pairs_in(family: list[int], catalogue: Catalogue, verdicts: Verdicts) -> Ite
     for places in in_each(ends, len(family)):
         yield from ((family[one], family[other]) for one, other in ends[places[:_READ]].tolist())
 
-    # Sketches cannot tell one serial number from another. But a picture and its copy differ from
-    # a third at the same places.
     rest = np.array(family)
     for _ in range(_MAX_REFERENCES):
-        if len(rest) <= _READ + 1:
+        reference, rest = rest[:1], rest[1:]
+        spokes = np.stack(np.broadcast_arrays(reference, rest), axis=1)
+        misfits = _misfits(catalogue.sketches, spokes)
+        yield from _by_marks(spokes[misfits.argsort(kind="stable")[: sum(misfits <= 1)]], verdicts)
+        if len(rest := rest[misfits > 1]) <= _READ:
             break
-        star = np.stack(np.broadcast_arrays(rest[0], rest[1:]), axis=1)
-        fits = _misfits(catalogue.sketches, star) <= 1
-        alike, rest = rest[1:][fits], rest[1:][~fits]
-        if len(alike) > _BY_SKETCH:
-            yield from (spokes := [(one, other) for one, other in star[fits].tolist()])
-            marks = b"".join(
-                bytes.fromhex(each.marks).ljust(256, b"\0") for each in verdicts.of(spokes)
-            )
-            vectors = np.frombuffer(marks, np.int8).reshape(-1, 256).astype(np.float32)
-            yield from map(tuple, alike[near_pairs(vectors, _READ)].tolist())
+
+
+def _by_marks(spokes: Places, verdicts: Verdicts) -> Iterator[Pair]:
+    """Sketches cannot tell one serial number from another. But a picture and its copy differ from
+    a third at the same places. `spokes` pair that third with the others, the likeliest first.
+    """
+    pairs = [(one, other) for one, other in spokes.tolist()]
+    if len(pairs) <= _READ or not any(each.is_aligned for each in verdicts.of(pairs[:_READ])):
+        return
+    yield from pairs
+    marks = {
+        other: bytes.fromhex(verdict.marks).ljust(MARKS, b"\0")
+        for (_, other), verdict in sorted(zip(pairs, verdicts.of(pairs), strict=True))
+        if verdict.is_aligned
+    }
+    vectors = np.frombuffer(b"".join(marks.values()), np.int8).reshape(-1, MARKS)
+    yield from map(tuple, np.array(list(marks))[near_pairs(vectors.astype("f4"), _READ)].tolist())
 
 
 def _plausible(

@@ -16,8 +16,9 @@ from index.sketch import LUMA_WAVES, Sketches, planes
 TRANSPOSE, FLIP_ROWS, FLIP_COLUMNS = 4, 2, 1
 
 _WAVES = 7  # of the sketch's ten: a crop draws on finer waves than it shows
-_MAX_CHANGE, _MAX_MISFIT = 1.3, 0.6  # of the shapes' strength, before and after fitting a crop
-_NOISE, _MAX_SHIFT = 0.4, 4  # grey levels: in the shapes, and in the mean
+_MAX_CHANGE = 1.3  # of the shapes' strength
+_MAX_MISFIT = (0, 0.25), (0.2, 0.6)  # sums of margins, and what fitting so deep a crop may leave
+_NOISE, _MAX_SHIFT = 0.7, 4  # grey levels: in the shapes, and in the mean
 
 
 class Pose(NamedTuple):
@@ -70,9 +71,11 @@ def fit(first: Sketches, second: Sketches) -> tuple[Vectors, Vectors]:
     slopes = np.stack([_shapes(move) for move in moves], axis=1)
     steps = least_squares(slopes, change, damping=1)
     left = np.linalg.norm(change - (steps[:, None] @ slopes)[:, 0], axis=-1)
+    share = np.interp(np.abs(steps).sum(axis=1), *_MAX_MISFIT)
+    allowed = share * strength[pairs, 0] + _NOISE
 
     misfits, margins = np.full(alike.shape, np.inf, "f4"), np.zeros((*alike.shape, 4), "f4")
-    misfits[alike], margins[alike] = left / (_MAX_MISFIT * strength[pairs, 0] + _NOISE), steps
+    misfits[alike], margins[alike] = left / allowed, steps
     return misfits, margins
 
 

@@ -12,13 +12,14 @@ from index.duplicates.poses import Pose
 
 VERSION = 1  # raise it with any change to a verdict, since verdicts are kept
 PREVIEW, MAX_SIDE = 256, 2048
+MARKS = 16 * 16
 
 _MIN_SHARE = 0.68  # of a side, that a crop keeps
 _PLAINLY_DIFFERENT = 3  # a score at which the preview decides
 _MIN_MARK = 0.7  # a pixel's score
 
 # A pixel may differ by this many grey levels, plus these shares of the noise and the contrast.
-_FLOOR, _PER_NOISE, _PER_CONTRAST = 2, 7, 0.07
+_FLOOR, _PER_NOISE, _PER_CONTRAST = 2, 7, 0.085
 _MAX_JPEG_NOISE, _MAX_NOISE, _MAX_SHIFT = 2.5, 4, 2.5  # grey levels
 # Of a faint picture's own variation. Among many tiles of sea, some crop of one fits another.
 _MAX_LOST, _MAX_LOST_BY_CROP = 0.7, 0.45
@@ -30,7 +31,11 @@ class Verdict(NamedTuple):
     orientation: int = 0
     shares: tuple[float, float] = (0, 0)  # of each picture's area, that the other shows
     resized: bool = False
-    marks: str = ""  # where they differ: 256 signed bytes, in hexadecimal
+    marks: str = ""  # where they differ: `MARKS` signed bytes, in hexadecimal
+
+    @property
+    def is_aligned(self) -> bool:
+        return self.score < np.inf
 
     def covers(self, side: int) -> bool:
         """Whether the first (0) or the second (1) shows all that the other does."""
@@ -104,5 +109,5 @@ def _marks(excess: Vectors, overlay: Overlay) -> str:
     start, share = overlay.margins[::2].clip(min=0), shares_within(overlay.margins)
     cells = ((start + share * (places + 0.5) / excess.shape) * 128).astype(int) % 16
     strengths = excess[*places.T] - excess[*places.T].clip(-_MIN_MARK, _MIN_MARK)
-    marks = np.bincount(cells @ [16, 1], strengths, minlength=256)
+    marks = np.bincount(cells @ [16, 1], strengths, minlength=MARKS)
     return bytes((127 * marks / np.linalg.norm(marks).clip(min=1e-6)).astype(np.int8)).hex()
