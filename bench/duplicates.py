@@ -62,8 +62,8 @@ def measure(source: str, max_images: int, max_copies: int, seed: int) -> Iterato
         wanted = set().union(*(planted[kind] for kind in kinds))
         yield faster(f"{label}: % of {' or '.join(kinds)} found", percent(ours, wanted), target, 1)
         say(f"  {best} finds {percent(peer, wanted):.1f}%")
-    target = 100 if source in near_misses.KINDS else 99.5
-    yield faster(f"{label}: % of pairs right", percent(right, ours), target, 1)
+    precision = 100 if source in near_misses.KINDS else 99.5
+    yield faster(f"{label}: % of pairs right", percent(right, ours), precision, 1)
     say(f"  {best} has {percent(right, peer):.1f}% right")
     ratio = errors(peer) / errors(ours) if errors(ours) else inf
     yield Row(f"{label}: missed or wrong, against {best}", errors(ours), errors(peer), ratio, 2)

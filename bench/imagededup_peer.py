@@ -5,17 +5,17 @@ import logging
 import sys
 from urllib.error import URLError
 
-from imagededup.methods import CNN, AHash, DHash, PHash, WHash
+from imagededup import methods  # type: ignore[import-not-found]
 
 if __name__ == "__main__":
     logging.disable(logging.INFO)
-    methods = [method(verbose=False) for method in (PHash, DHash, AHash, WHash)]
+    finders = [getattr(methods, f"{kind}Hash")(verbose=False) for kind in "PDAW"]
     try:
-        methods.append(CNN(verbose=False))
+        finders.append(methods.CNN(verbose=False))
     except URLError as error:
         print(f"imagededup's CNN is left out, for want of its weights: {error}", file=sys.stderr)
     pairs = {}
-    for method in methods:
+    for method in finders:
         found = method.find_duplicates(image_dir=sys.argv[1])
         pairs[type(method).__name__] = [[one, other] for one in found for other in found[one]]
     print(json.dumps(pairs))

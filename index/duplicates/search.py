@@ -71,16 +71,9 @@ def _described(group: Group, catalogue: Catalogue, verdicts: Verdicts, sides: in
     for picture, entry in entries:
         width, height = verdicts.size(picture)
         differs = ["identical"] if picture == best else _differences(group[picture])
-        members.append(
-            {
-                "id": entry.id,
-                "differs": differs if members else [],
-                "width": width,
-                "height": height,
-            }
-            | {"bytes": entry.file.size}
-            | _marked(entry.side, sides)
-        )
+        sizes = {"width": width, "height": height, "bytes": entry.file.size}
+        members.append({"id": entry.id, "differs": differs} | sizes | _marked(entry.side, sides))
+    members[0]["differs"] = []
     ids = {
         key: [entry.id for _, entry in entries if entry.side == side]
         for side, key in enumerate(["ids", "others"][:sides])
