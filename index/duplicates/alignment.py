@@ -17,18 +17,17 @@ _COARSE_SIDES = 32, 64, 128
 _MAX_EXPLAINED = 0.4  # pixels of shift, or half a blur's variance: resizing filters differ by less
 
 
-class Picture(NamedTuple):
+class Planes(NamedTuple):
     planes: tuple[Image.Image, ...]  # Y, Cb and Cr, as squares
-    width: int  # of the picture in the file
-    height: int
+    size: tuple[int, int]  # the width and height of the picture in the file
 
     @classmethod
     def of(cls, decoded: Decoded) -> Self:
         planes = Image.fromarray(decoded.pixels).convert("YCbCr").split()
-        return cls(planes, decoded.width, decoded.height)
+        return cls(planes, (decoded.width, decoded.height))
 
-    def oriented(self, orientation: int) -> "Picture":
-        planes, width, height = self
+    def oriented(self, orientation: int) -> Self:
+        planes = self.planes
         for bit, method in [
             (TRANSPOSE, Image.Transpose.TRANSPOSE),
             (FLIP_ROWS, Image.Transpose.FLIP_TOP_BOTTOM),
@@ -36,11 +35,13 @@ class Picture(NamedTuple):
         ]:
             if orientation & bit:
                 planes = tuple(plane.transpose(method) for plane in planes)
-        return Picture(planes, *((height, width) if orientation & TRANSPOSE else (width, height)))
+        return self._replace(
+            planes=planes, size=self.size[::-1] if orientation & TRANSPOSE else self.size
+        )
 
     def size_within(self, margins: Vectors) -> Vectors:
         """The height and the width that the positive margins leave, in the file's pixels."""
-        return np.array([self.height, self.width], np.float32) * shares_within(margins)
+        return np.array(self.size[::-1], np.float32) * shares_within(margins)
 
     def smoothed(self, plane: int, margins: Vectors, height: int, width: int) -> Vectors:
         """Most of JPEG's noise is finer than a stroke or a scratch."""
@@ -59,7 +60,7 @@ class Overlay:
     """One plane of what both pictures show, with no more pixels than the coarser has."""
 
     def __init__(
-        self, first: Picture, second: Picture, margins: Vectors, max_side: int, plane: int = 0
+        self, first: Planes, second: Planes, margins: Vectors, max_side: int, plane: int = 0
     ) -> None:
         self.margins = margins = margins.clip(-_MAX_MARGIN, _MAX_MARGIN)
         size = np.minimum(first.size_within(margins), second.size_within(-margins))
@@ -81,11 +82,12 @@ class Overlay:
         self.difference[:top] = self.difference[height - bottom :] = 0
         self.difference[:, :left] = self.difference[:, width - right :] = 0
         self.shifts = steps[:4]  # in pixels, that the margins are still out
+        self.slope = np.hypot(down, across)
         self.error = float(change.std())
         self.variation = float(max(self.first.std(), self.second.std()))
 
 
-def best_pose(first: Picture, second: Picture, guesses: list[Pose]) -> Pose | None:
+def best_pose(first: Planes, second: Planes, guesses: list[Pose]) -> Pose | None:
     """Guesses are refined from coarse to fine, and dropped as they fall behind."""
     turned = {orientation: second.oriented(orientation) for orientation, _ in guesses}
     whole = np.zeros(4, np.float32)
@@ -98,9 +100,7 @@ def best_pose(first: Picture, second: Picture, guesses: list[Pose]) -> Pose | No
             overlay = (align if margins.any() else Overlay)(first, other, margins, side)
             if overlay.error < 3 + 0.12 * overlay.variation:
                 # The plainest explanation stands, unless another is clearly better.
-                is_stretched = (
-                    abs(first.width * other.height / first.height / other.width - 1) > 0.02
-                )
+                is_stretched = np.ptp(np.log(first.size) - np.log(other.size)) > 0.02
                 cost = (overlay.error + 0.02) * (1.05 if orientation else 1)
                 cost *= 1.25 if margins.any() != is_stretched else 1
                 fits.append((cost, Pose(orientation, overlay.margins)))
@@ -109,7 +109,7 @@ def best_pose(first: Picture, second: Picture, guesses: list[Pose]) -> Pose | No
     return poses[0] if poses else None
 
 
-def align(first: Picture, second: Picture, margins: Vectors, max_side: int) -> Overlay:
+def align(first: Planes, second: Planes, margins: Vectors, max_side: int) -> Overlay:
     """By Gauss–Newton steps, from margins that are right to a pixel or two."""
     error = np.inf
     for _ in range(_MAX_STEPS):

@@ -1,7 +1,7 @@
 """The pairs of pictures that are worth reading: a few for each picture, however many look alike."""
 
-from collections.abc import Iterator
-from itertools import combinations
+from collections.abc import Callable, Iterator
+from itertools import combinations, product
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,7 @@ from index.sketch import Sketches, planes
 from index.vectors import Mask, Places
 
 _BY_SKETCH, _BY_EMBEDDING = 8, 4  # neighbours that a picture's sketch is fitted to
+_CROPS = np.array([*product([(0.08, 0.02), (0.02, 0.08)], repeat=2)], np.float32).reshape(-1, 4)
 _READ = 3  # of those that fit
 _MAX_REFERENCES = 8
 _AT_ONCE = 2**13
@@ -29,7 +30,7 @@ def find_families(catalogue: Catalogue) -> list[list[int]]:
     labels = heads = np.arange(len(catalogue.counts))
     asking = np.ones(len(heads), bool)
     while asking.any():
-        pairs = _plausible(catalogue, heads, asking)[0]
+        pairs = _plausible(catalogue, heads, asking)
         links = coo_array((np.ones(len(pairs), bool), pairs.T), shape=(len(heads),) * 2)
         merged = connected_components(links, directed=False)[1]
         labels, heads = merged[labels], heads[np.unique(merged, return_index=True)[1]]
@@ -44,7 +45,8 @@ def pairs_in(family: list[int], catalogue: Catalogue, verdicts: Verdicts) -> Ite
     if len(family) <= _READ + 1:
         yield from combinations(family, 2)
         return
-    pairs, misfits = _plausible(catalogue, np.array(family))
+    pairs = _plausible(catalogue, np.array(family))
+    misfits = _misfits(catalogue.sketches[family], pairs, poses.refit)
     ends = pairs[misfits.argsort(kind="stable")]
     for places in in_each(ends, len(family)):
         yield from ((family[one], family[other]) for one, other in ends[places[:_READ]].tolist())
@@ -76,24 +78,26 @@ def _by_marks(spokes: Places, verdicts: Verdicts) -> Iterator[Pair]:
     yield from map(tuple, np.array(list(marks))[near_pairs(vectors.astype("f4"), _READ)].tolist())
 
 
-def _plausible(
-    catalogue: Catalogue, pictures: Places, asking: Mask | None = None
-) -> tuple[Places, Vectors]:
-    """Pairs of places in `pictures` that are neighbours and whose sketches fit, and the misfits."""
+def _plausible(catalogue: Catalogue, pictures: Places, asking: Mask | None = None) -> Places:
+    """Pairs of places in `pictures` that are neighbours, and whose sketches fit."""
     sketches = catalogue.sketches[pictures]
-    hashes = np.concatenate([_unoriented(part) for part in _in_parts(sketches)])
+
+    def shapes(margins: Vectors) -> Vectors:
+        lumas = (planes(part)[0] for part in _in_parts(sketches))
+        return np.concatenate([poses.shapes(poses.cropped(luma, margins)) for luma in lumas])
+
+    whole = shapes(np.zeros(4, np.float32))
     pairs = tidy(
-        near_pairs(hashes, _BY_SKETCH, asking),
+        near_pairs(np.concatenate([*map(_unoriented, _in_parts(sketches))]), _BY_SKETCH, asking),
         near_pairs(catalogue.embeddings[pictures], _BY_EMBEDDING, asking),
+        *(near_pairs(whole, 1, asking, shapes(margins)) for margins in _CROPS),
     )
-    misfits = _misfits(sketches, pairs)
-    return pairs[misfits <= 1], misfits[misfits <= 1]
+    return pairs[_misfits(sketches, pairs) <= 1]
 
 
-def _misfits(sketches: Sketches, pairs: Places) -> Vectors:
-    return np.concatenate(
-        [poses.fit(*sketches[part.T])[0].min(axis=1) for part in _in_parts(pairs)]
-    )
+def _misfits(sketches: Sketches, pairs: Places, fit: Callable[..., Any] = poses.fit) -> Vectors:
+    lumas = ([planes(sketches[side])[0] for side in part.T] for part in _in_parts(pairs))
+    return np.concatenate([fit(*both)[0].min(axis=1) for both in lumas])
 
 
 def _unoriented(sketches: Sketches) -> Vectors:

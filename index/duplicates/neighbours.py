@@ -13,15 +13,17 @@ _EXACT_UP_TO = 2**14
 _PROBES = 6
 
 
-def near_pairs(vectors: Vectors, k: int, asking: Mask | None = None) -> Places:
-    """Pairs of places, the lesser first: each of those `asking` with its `k` nearest."""
+def near_pairs(
+    vectors: Vectors, k: int, asking: Mask | None = None, variants: Vectors | None = None
+) -> Places:
+    """Each of those `asking` with the `k` nearest to it, or to its variant, as pairs of places."""
     vectors = np.ascontiguousarray(vectors, np.float32)
     # Equal vectors are searched for once: a million blank tiles would all land in one list.
     firsts, kinds = distinct(vectors.view(f"V{vectors[0].nbytes}").ravel())
-    queries = np.unique(kinds if asking is None else kinds[asking])
-    found = _nearest(vectors[firsts], queries, k + 1)
+    askers = firsts[np.unique(kinds if asking is None else kinds[asking])]
+    found = _nearest(vectors[firsts], (vectors if variants is None else variants)[askers], k + 1)
     places, ranks = np.nonzero(found >= 0)
-    near = firsts[np.stack([queries[places], found[places, ranks]], axis=1)]
+    near = np.stack([askers[places], firsts[found[places, ranks]]], axis=1)
     return tidy(near, np.stack([firsts[kinds], np.arange(len(kinds))], axis=1))
 
 
@@ -32,21 +34,21 @@ def tidy(*parts: Places) -> Places:
     return np.stack(np.divmod(np.unique((lesser << 32 | greater)[lesser < greater]), 2**32), axis=1)
 
 
-def _nearest(vectors: Vectors, queries: Places, k: int) -> Places:
+def _nearest(vectors: Vectors, queries: Vectors, k: int) -> Places:
     """Each query is compared with the members of a few of 2√n lists, a list's visitors at once."""
     if len(vectors) <= _EXACT_UP_TO:
-        return np.asarray(faiss.knn(vectors[queries], vectors, k)[1])
+        return np.asarray(faiss.knn(queries, vectors, k)[1])
     # The lists, and so the pairs to verify, stay as they were until the collection has doubled.
     oldest = vectors[: 2 ** (len(vectors).bit_length() - 1)]
     count = round(2 * sqrt(len(oldest)))
     lists = faiss.Kmeans(vectors.shape[1], count, niter=6, max_points_per_centroid=40)
     lists.train(oldest)
-    probes = lists.index.search(vectors, _PROBES)[1]
-    homes, visits = in_each(probes[:, :1], count), in_each(probes[queries], count)
+    homes = in_each(lists.index.search(vectors, 1)[1], count)
+    visits = in_each(lists.index.search(queries, _PROBES)[1], count)
     best = faiss.ResultHeap(len(queries), k)
     for members, visitors in zip(homes, visits, strict=True):
         if len(members) and len(visitors):
-            distances, found = faiss.knn(vectors[queries[visitors]], vectors[members], k)
+            distances, found = faiss.knn(queries[visitors], vectors[members], k)
             best.add_result_subset(visitors, distances, members[found])
     best.finalize()
     return np.asarray(best.I)

@@ -11,6 +11,7 @@ import numpy as np
 
 from embed.outputs import Vectors
 from index.sketch import LUMA_WAVES, Sketches, planes
+from index.vectors import Places
 
 # An orientation's bits say whether to transpose, and then whether to flip each axis.
 TRANSPOSE, FLIP_ROWS, FLIP_COLUMNS = 4, 2, 1
@@ -31,17 +32,24 @@ class Pose(NamedTuple):
     margins: Vectors
 
 
-def _cropping(before: float, after: float) -> Vectors:
-    """The matrix from an axis's coefficients to those of a crop."""
-    places = (np.arange(64) + 0.5) / 64
+def _cropping(margins: Vectors) -> Vectors:
+    """For each axis's two margins, the matrix from its coefficients to those of the crop."""
+    places = (np.arange(32, dtype=np.float32) + 0.5) / 32
+    within = margins[..., :1] + places * (1 - margins.sum(axis=-1, keepdims=True))
+    waves = np.arange(LUMA_WAVES, dtype=np.float32)[:, None]
     whole, part = (
-        np.cos(np.pi * np.outer(range(LUMA_WAVES), at)) * np.sqrt(2 - np.eye(LUMA_WAVES, 1))
-        for at in (places, before + places * (1 - before - after))
+        np.cos(np.pi * waves * at[..., None, :]) * np.sqrt(1 + np.sign(waves))
+        for at in (places, within)
     )
-    return np.asarray(whole @ part.T / len(places), np.float32)
+    return np.asarray(whole @ part.swapaxes(-1, -2) / len(places), np.float32)
 
 
-def _shapes(luma: Vectors) -> Vectors:
+def cropped(luma: Vectors, margins: Vectors) -> Vectors:
+    margins = margins.clip(min=0)
+    return _cropping(margins[..., :2]) @ luma @ _cropping(margins[..., 2:]).swapaxes(-1, -2)
+
+
+def shapes(luma: Vectors) -> Vectors:
     """The coarser waves in a row, weighted so that the coarsest do not drown the rest."""
     weights = np.hypot(*np.indices((_WAVES, _WAVES), np.float32)) ** 0.5
     return np.reshape(luma[..., :_WAVES, :_WAVES] * weights, (*luma.shape[:-2], _WAVES**2))
@@ -49,26 +57,25 @@ def _shapes(luma: Vectors) -> Vectors:
 
 _KEPT, _FLIPPED = np.vander(np.array([1, -1], np.float32), LUMA_WAVES, increasing=True)
 _SIGNS = np.stack([np.outer(*signs) for signs in product([_KEPT, _FLIPPED], repeat=2)])
-_SLOPES = [(_cropping(*step) - _cropping(0, 0)) * 1000 for step in np.eye(2) / 1000]
+_SLOPES = (
+    _cropping(np.diag(np.full(2, 0.001, np.float32))) - np.eye(LUMA_WAVES, dtype="f4")
+) * 1000
 
 
-def fit(first: Sketches, second: Sketches) -> tuple[Vectors, Vectors]:
+def fit(luma: Vectors, other: Vectors) -> tuple[Vectors, Vectors]:
     """For each pair and orientation, the misfit (over 1 for no copy) and the margins."""
-    luma, other = planes(first)[0], planes(second)[0]
-    sides = np.stack([other, other.swapaxes(1, 2)], axis=1)
-    ours, theirs = _shapes(luma)[:, None], _shapes(sides)
+    ours, theirs = shapes(luma)[:, None], shapes(np.stack([other, other.swapaxes(1, 2)], axis=1))
     strength = np.sqrt((ours**2 + theirs[:, :1] ** 2).sum(-1) / 2)
-    products = (ours * theirs).reshape(-1, _WAVES**2) @ np.sign(_shapes(_SIGNS)).T
+    products = (ours * theirs).reshape(-1, _WAVES**2) @ np.sign(shapes(_SIGNS)).T
     alike = 2 * (strength**2 - products.reshape(-1, 8)) < (_MAX_CHANGE * strength + _NOISE) ** 2
     alike &= np.abs(luma - other)[:, :1, 0] < strength / 2 + _MAX_SHIFT
 
     pairs, orientations = alike.nonzero()
-    luma = luma[pairs]
-    other = sides[pairs, orientations // TRANSPOSE] * _SIGNS[orientations % TRANSPOSE]
+    luma, other = luma[pairs], _oriented(other[pairs], orientations)
     # Slopes that are taken halfway between the two hold for twice as deep a crop.
-    middle, change = (luma + other) / 2, _shapes(other - luma)
+    middle, change = (luma + other) / 2, shapes(other - luma)
     moves = [slope @ middle for slope in _SLOPES] + [middle @ slope.T for slope in _SLOPES]
-    slopes = np.stack([_shapes(move) for move in moves], axis=1)
+    slopes = np.stack([shapes(move) for move in moves], axis=1)
     steps = least_squares(slopes, change, damping=1)
     left = np.linalg.norm(change - (steps[:, None] @ slopes)[:, 0], axis=-1)
     share = np.interp(np.abs(steps).sum(axis=1), *_MAX_MISFIT)
@@ -79,9 +86,22 @@ def fit(first: Sketches, second: Sketches) -> tuple[Vectors, Vectors]:
     return misfits, margins
 
 
+def refit(luma: Vectors, other: Vectors) -> tuple[Vectors, Vectors]:
+    """Once more, after the best crop. Slower, but a deep crop then fits as well as any copy."""
+    misfits, margins = fit(luma, other)
+    best = misfits.argmin(axis=1)
+    margins = margins[np.arange(len(best)), best]
+    return fit(cropped(luma, margins), cropped(_oriented(other, best), -margins))
+
+
+def _oriented(luma: Vectors, orientations: Places) -> Vectors:
+    transposed = np.where(orientations[:, None, None] & TRANSPOSE, luma.swapaxes(1, 2), luma)
+    return np.asarray(transposed * _SIGNS[orientations % TRANSPOSE])
+
+
 def likely_poses(first: Sketches, second: Sketches) -> list[Pose]:
     """Of one pair. A symmetrical picture has several."""
-    [misfits], [margins] = fit(first[None], second[None])
+    [misfits], [margins] = fit(planes(first[None])[0], planes(second[None])[0])
     likely = np.flatnonzero(misfits < 1.3 * misfits.min() + 0.1)
     return [Pose(orientation, margins[orientation]) for orientation in likely.tolist()]
 

@@ -7,7 +7,7 @@ from functools import lru_cache
 from math import prod
 
 from embed.parallel import CORES, map_ahead
-from index.duplicates.alignment import Picture
+from index.duplicates.alignment import Planes
 from index.duplicates.cache import Cache
 from index.duplicates.catalogue import Catalogue, UnreadableError
 from index.duplicates.poses import likely_poses
@@ -40,7 +40,7 @@ class Verdicts:
     def size(self, picture: int) -> list[int]:
         """Its width and height."""
         return list(
-            self._cache.get(self._key(picture), lambda: self._previews(picture, PREVIEW)[1:])
+            self._cache.get(self._key(picture), lambda: self._previews(picture, PREVIEW).size)
         )
 
     def quality(self, picture: int) -> tuple[int, ...]:
@@ -51,7 +51,7 @@ class Verdicts:
         return ()
 
     def _verdict(self, pair: Pair) -> Verdict:
-        def read(max_side: int) -> list[Picture]:
+        def read(max_side: int) -> list[Planes]:
             sides = [min(max_side, max(self.size(picture))) for picture in pair]
             if max_side == PREVIEW:
                 return [self._previews(picture, PREVIEW) for picture in pair]
@@ -64,8 +64,8 @@ class Verdicts:
             return Verdict(*self._cache.get(self._key(*pair), work_out))
         return UNRELATED
 
-    def _decode(self, picture: int, size: int) -> Picture:
-        return Picture.of(self._catalogue.decode(picture, size))
+    def _decode(self, picture: int, size: int) -> Planes:
+        return Planes.of(self._catalogue.decode(picture, size))
 
     def _key(self, *pictures: int) -> object:
         return self._rules, self._catalogue.digests[list(pictures)].tobytes()

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import ndimage
 
 from embed.outputs import Vectors
-from index.duplicates.alignment import Overlay, Picture, align, best_pose, shares_within
+from index.duplicates.alignment import Overlay, Planes, align, best_pose, shares_within
 from index.duplicates.poses import Pose
 
 VERSION = 1  # raise it with any change to a verdict, since verdicts are kept
@@ -19,7 +19,8 @@ _PLAINLY_DIFFERENT = 3  # a score at which the preview decides
 _MIN_MARK = 0.7  # a pixel's score
 
 # A pixel may differ by this many grey levels, plus these shares of the noise and the contrast.
-_FLOOR, _PER_NOISE, _PER_CONTRAST = 2, 7, 0.085
+_FLOOR, _PER_NOISE, _PER_CONTRAST = 2, 7, 0.07
+_MAX_JITTER = 0.16  # pixels
 _MAX_JPEG_NOISE, _MAX_NOISE, _MAX_SHIFT = 2.5, 4, 2.5  # grey levels
 # Of a faint picture's own variation. Among many tiles of sea, some crop of one fits another.
 _MAX_LOST, _MAX_LOST_BY_CROP = 0.7, 0.45
@@ -45,7 +46,7 @@ class Verdict(NamedTuple):
 UNRELATED = Verdict(np.inf)
 
 
-def verify(read: Callable[[int], list[Picture]], poses: list[Pose]) -> Verdict:
+def verify(read: Callable[[int], list[Planes]], poses: list[Pose]) -> Verdict:
     """`read` gives the two pictures, with at most so many pixels a side."""
     if not poses:
         return UNRELATED
@@ -54,7 +55,7 @@ def verify(read: Callable[[int], list[Picture]], poses: list[Pose]) -> Verdict:
         return UNRELATED
     orientation, margins = pose
     second = second.oriented(orientation)
-    is_large = max(*first[1:], *second[1:]) > PREVIEW
+    is_large = max(*first.size, *second.size) > PREVIEW
     fit = align if is_large or margins.any() else Overlay
     verdict = _judge(first, second, overlay := fit(first, second, margins, PREVIEW), PREVIEW)
     if is_large and verdict.score < _PLAINLY_DIFFERENT:
@@ -64,7 +65,7 @@ def verify(read: Callable[[int], list[Picture]], poses: list[Pose]) -> Verdict:
     return verdict._replace(orientation=orientation)
 
 
-def _judge(first: Picture, second: Picture, luma: Overlay, max_side: int) -> Verdict:
+def _judge(first: Planes, second: Planes, luma: Overlay, max_side: int) -> Verdict:
     sizes = first.size_within(luma.margins), second.size_within(-luma.margins)
     slack = 1.2 / np.minimum(*sizes).clip(32, PREVIEW)
     kept = np.array([shares_within(luma.margins), shares_within(-luma.margins)])
@@ -72,22 +73,29 @@ def _judge(first: Picture, second: Picture, luma: Overlay, max_side: int) -> Ver
     if kept.min() < _MIN_SHARE:
         return UNRELATED
     is_whole = kept.min() == 1
+    resized = first.size != second.size if is_whole else not np.allclose(*sizes, rtol=0.02, atol=1)
+    if resized and luma.variation < _BLANK:
+        return UNRELATED
 
-    score, excess = _compare(luma)
+    score, excess = _compare(luma, _jitter(luma) if resized else 0)
     may_lose = luma.variation * (_MAX_LOST if is_whole else _MAX_LOST_BY_CROP) + 0.05
     score = max(score, np.hypot(luma.error, luma.difference.mean() / 2) / may_lose)
     if score <= 1:
         for plane in (1, 2):
             score = max(score, _compare(Overlay(first, second, luma.margins, max_side, plane))[0])
 
-    resized = first[1:] != second[1:] if is_whole else not np.allclose(*sizes, rtol=0.02, atol=1)
-    if resized and luma.variation < _BLANK:
-        return UNRELATED
     first_share, second_share = kept.prod(axis=1).tolist()
     return Verdict(float(score), 0, (first_share, second_share), resized, _marks(excess, luma))
 
 
-def _compare(overlay: Overlay) -> tuple[float, Vectors]:
+def _jitter(overlay: Overlay) -> float:
+    """By how many pixels crude resizing has moved most edges. One changed word does not count."""
+    edges = overlay.slope > overlay.slope.max() / 4
+    moves = np.abs(overlay.difference[edges]) / overlay.slope[edges]
+    return min(1.3 * float(np.median(moves)), _MAX_JITTER) if edges.any() else 0
+
+
+def _compare(overlay: Overlay, jitter: float = 0) -> tuple[float, Vectors]:
     """The score, and each pixel's difference over what it is allowed."""
     # The lesser, so that a mark on one picture does not excuse itself.
     contrast = np.minimum(
@@ -95,7 +103,9 @@ def _compare(overlay: Overlay) -> tuple[float, Vectors]:
     )
     # Blank paper has no JPEG noise, and must not hide that of the print.
     noise = float(np.average(np.abs(overlay.difference), weights=contrast.clip(0.01, 16)))
-    allowed = _FLOOR + _PER_NOISE * min(noise, _MAX_JPEG_NOISE) + _PER_CONTRAST * contrast
+    allowed = (
+        _FLOOR + _PER_NOISE * min(noise, _MAX_JPEG_NOISE) + (_PER_CONTRAST + jitter) * contrast
+    )
     excess = overlay.difference / allowed
     shift = abs(overlay.difference.mean())
     return max(np.abs(excess).max(), noise / _MAX_NOISE, shift / _MAX_SHIFT), excess

@@ -113,6 +113,16 @@ def test_a_digit_or_a_scratch_makes_another_picture_whose_copies_are_still_found
     assert groups(empty) == [["18.png", "b.jpg"], ["21.png", "c.jpg"], ["7.png", "a.jpg"]]
 
 
+@pytest.mark.parametrize("method", list(Image.Resampling))
+def test_a_resized_copy_matches_its_own_number_only(empty, add, method):
+    copy = labelled("SN 731008").resize((180, 150), method)
+    add({"copy.jpg": copy, "other.png": labelled("SN 731003")})
+    assert groups(empty) == []
+    add({"own.png": labelled("SN 731008")})
+    if method != Image.Resampling.NEAREST:  # which drops whole strokes of small print
+        assert groups(empty) == [["own.png", "copy.jpg"]]
+
+
 def test_a_full_stop_shows_on_a_large_page(empty, add):
     pages = {}
     for name, total in [("a.png", "1000"), ("b.png", "10.00")]:
