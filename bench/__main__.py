@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from bench.rows import print_rows
+from bench.harness.rows import print_rows
 from embed.system.console import command_line, run_command, say
 
 app = command_line("Measure Lookalike beside its peers.")
@@ -50,7 +50,7 @@ def precision(
 @app.command()
 def fashion(folder: Path, source: Path = Path("/usr/share/datasets/fashion-mnist")) -> None:
     """Make a set for `quality` from Debian's package dataset-fashion-mnist."""
-    from bench.fashion import write_fashion
+    from bench.data.fashion import write_fashion
 
     write_fashion(source, folder)
 
@@ -109,11 +109,19 @@ def growth(
 
 
 @app.command()
-def duplicates(sets: list[Path], as_json: AsJson = False) -> None:
-    """Plant resized and recompressed copies in each folder's images, and find them."""
+def duplicates(
+    sets: Annotated[
+        list[str], typer.Argument(help="Folders, or documents, screenshots, products or parts.")
+    ],
+    images: Annotated[int, typer.Option(help="The most to take from a folder.", min=5)] = 5000,
+    copies: Annotated[int, typer.Option(help="The most to plant.", min=5)] = 500,
+    seed: int = 1,
+    as_json: AsJson = False,
+) -> None:
+    """Plant copies among each set's images, and find them, against imagededup."""
     from bench.duplicates import measure
 
-    print_rows((row for folder in sets for row in measure(folder)), as_json)
+    print_rows((row for each in sets for row in measure(each, images, copies, seed)), as_json)
 
 
 @app.command()

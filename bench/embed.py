@@ -13,10 +13,10 @@ import numpy as np
 import onnxruntime
 from PIL import Image
 
-from bench.commands import DINOV2, RESNET, SMALL_MODEL, run, stock
-from bench.eager import EagerModel
-from bench.peers import run_peer
-from bench.rows import Row, faster, smaller
+from bench.harness.commands import DINOV2, RESNET, SMALL_MODEL, run, stock
+from bench.harness.environments import run_peer
+from bench.harness.rows import Row, faster, smaller
+from bench.peers.eager import EagerModel
 from embed.decode import decode
 from embed.embedder import Embedder
 from embed.images.files import find_images

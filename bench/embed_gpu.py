@@ -11,9 +11,9 @@ from unittest.mock import patch
 import numpy as np
 import timm
 
-from bench.commands import DINOV2, RESNET
-from bench.photos import write_photos
-from bench.rows import Row, faster
+from bench.data.photos import write_photos
+from bench.harness.commands import DINOV2, RESNET
+from bench.harness.rows import Row, faster
 from embed.decode import Pixels, Preprocessing, decode_all
 from embed.embedder import Embedder
 from embed.model import Model

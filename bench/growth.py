@@ -18,10 +18,10 @@ from unittest.mock import patch
 
 import httpx
 
-from bench.callers import bentoml, data_uri, serving
-from bench.commands import SMALL_MODEL, run, stock
-from bench.crops import write_crops
-from bench.rows import Row, smaller
+from bench.data.crops import write_crops
+from bench.harness.callers import bentoml, data_uri, serving
+from bench.harness.commands import SMALL_MODEL, run, stock
+from bench.harness.rows import Row, smaller
 from embed.images.files import find_images
 from embed.system.home import folder_of
 from index.collection import Collection

@@ -11,11 +11,11 @@ from shutil import rmtree
 import numpy as np
 from PIL import Image
 
-from bench.callers import bentoml, data_uri, load, post, serving
-from bench.commands import RESNET, SMALL_MODEL, stock
-from bench.crops import embed_crops, fill
-from bench.peers import peer_command
-from bench.rows import Row, faster, smaller
+from bench.data.crops import embed_crops, fill
+from bench.harness.callers import bentoml, data_uri, load, post, serving
+from bench.harness.commands import RESNET, SMALL_MODEL, stock
+from bench.harness.environments import peer_command
+from bench.harness.rows import Row, faster, smaller
 from embed.decode import Upload
 from embed.embedder import Embedder
 from embed.images.files import find_images
@@ -45,7 +45,7 @@ def measure_embed(web: Path, camera: Path) -> Iterator[Row]:
     yield smaller("/embed, ms for one caller, against no HTTP", served, alone, alone / (alone + 3))
 
     for peer, command, probe, requests, target in [
-        ("eager", bentoml("bench.bentoml_peer:Eager"), "/readyz", uploads, 3.5),
+        ("eager", bentoml("bench.peers.bentoml:Eager"), "/readyz", uploads, 3.5),
         ("infinity", peer_command("infinity", RESNET), "/health", data_uris, 2),
     ]:
         with serving(command, probe) as port:
@@ -74,7 +74,7 @@ def measure_search(images: Path) -> Iterator[Row]:
             say(
                 f"thumbnails and searches for 10,000, a second: {[f.result().rate for f in others]}"
             )
-    with serving(bentoml("bench.bentoml_peer:Empty")) as port:
+    with serving(bentoml("bench.peers.bentoml:Empty")) as port:
         peer = load(port, requests, _CALLERS, _SECONDS)
     yield faster("/search by id, calls/s, against an empty method", ours.rate, peer.rate, 0.7)
     yield smaller("/search by id, ms at p50", ours.p50, peer.p50, 0.7)

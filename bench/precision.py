@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from bench.commands import DINOV2, RESNET, stock
-from bench.rows import Row, faster
+from bench.harness.commands import DINOV2, RESNET, stock
+from bench.harness.rows import Row, faster
 from embed.embedder import Embedder
 from embed.evaluation.labels import find_labelled
 from embed.evaluation.metrics import Labelled, retrieval

@@ -13,8 +13,8 @@ import numpy as np
 from sklearn.cluster import KMeans
 from sklearn.metrics import normalized_mutual_info_score
 
-from bench.commands import DINOV2, run, stock
-from bench.rows import Row, faster
+from bench.harness.commands import DINOV2, run, stock
+from bench.harness.rows import Row, faster
 from embed.embedder import Embedder
 from embed.evaluation.labels import find_labelled
 from embed.evaluation.metrics import Labelled, retrieval

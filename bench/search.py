@@ -12,10 +12,10 @@ import faiss
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from bench.commands import run
-from bench.crops import embed_crops, fill
-from bench.peers import run_peer
-from bench.rows import Row, faster, smaller
+from bench.data.crops import embed_crops, fill
+from bench.harness.commands import run
+from bench.harness.environments import run_peer
+from bench.harness.rows import Row, faster, smaller
 from embed.embedder import Embedder
 from embed.images.files import find_images
 from embed.model import load_model

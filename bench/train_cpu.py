@@ -12,8 +12,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from bench.photos import write_photos
-from bench.rows import Row, faster
+from bench.data.photos import write_photos
+from bench.harness.rows import Row, faster
 from embed.decode import Preprocessing
 from embed.errors import LookalikeError
 from embed.images.files import find_images
@@ -78,7 +78,7 @@ def _images_per_second(paths: Sequence[Path], settings: Settings) -> float:
 
 
 def _lightly(paths: Sequence[Path], settings: Settings, workers: int) -> float:
-    from bench.lightly_peer import images_per_second
+    from bench.peers.lightly import images_per_second
 
     return images_per_second(paths, settings, workers)
 

@@ -9,9 +9,9 @@ from tempfile import TemporaryDirectory
 import torch
 from torch import Tensor
 
-from bench.loader import data_loader, torchvision_views
-from bench.photos import write_photos
-from bench.rows import Row, faster
+from bench.data.photos import write_photos
+from bench.harness.rows import Row, faster
+from bench.peers.loader import data_loader, torchvision_views
 from embed.decode import Preprocessing
 from embed.errors import LookalikeError
 from embed.system.parallel import CORES

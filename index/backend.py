@@ -22,7 +22,7 @@ class Binding(NamedTuple):
 class Entry(NamedTuple):
     id: str
     file: File
-    sketch: bytes  # for finding duplicates, which only a local collection does
+    phash: bytes  # for finding duplicates, which only a local collection does
     patch: Patch | None = None  # to the metadata that the id had
     original: IO[bytes] | None = None  # of an upload
 
@@ -92,7 +92,7 @@ class Backend(Protocol):
         """Pruned ones too, but no uploads."""
 
     def outdated(self) -> dict[str, tuple[File, bytes]]:
-        """The images that an earlier decoder has read, with their sketches if those are kept."""
+        """The images that an earlier decoder has read, with any perceptual hashes."""
 
     def original(self, image_id: str) -> Source: ...
 

@@ -15,26 +15,26 @@ from embed.outputs import Vectors
 LUMA_WAVES, _CHROMA_WAVES = 10, 3
 _TO_YCBCR = np.array([[0.299, 0.587, 0.114], [-0.169, -0.331, 0.5], [0.5, -0.419, -0.081]], "f4")
 
-# A sketch holds cosine-transform coefficients in grey levels, so distances are RMS differences.
+# A hash holds cosine-transform coefficients in grey levels, so distances are RMS differences.
 LENGTH = LUMA_WAVES**2 + 2 * _CHROMA_WAVES**2
 DTYPE = np.dtype("<f2")
 
 Hashes = NDArray[np.float16]
 
 
-def sketch(batch: Pixels) -> list[bytes]:
+def perceptual_hashes(batch: Pixels) -> list[bytes]:
     count, side = batch.shape[:2]
     down = _waves(side) @ batch.reshape(count, side, -1).astype(np.float32)
     across = (down @ _waves_in_colour(side)).reshape(count, LUMA_WAVES, LUMA_WAVES, 3)
     luma, *chroma = np.moveaxis(across, -1, 0)
     parts = [luma, *(plane[:, :_CHROMA_WAVES, :_CHROMA_WAVES] for plane in chroma)]
-    sketches = np.hstack([part.reshape(count, -1) for part in parts]).astype(DTYPE)
-    return [each.tobytes() for each in sketches]
+    phashes = np.hstack([part.reshape(count, -1) for part in parts]).astype(DTYPE)
+    return [each.tobytes() for each in phashes]
 
 
-def planes(sketches: Hashes) -> tuple[Vectors, Vectors]:
+def planes(phashes: Hashes) -> tuple[Vectors, Vectors]:
     """The coefficients of luma, as count × 10 × 10, and of chroma, as count × 2 × 3 × 3."""
-    luma, chroma = np.hsplit(sketches.astype(np.float32), [LUMA_WAVES**2])
+    luma, chroma = np.hsplit(phashes.astype(np.float32), [LUMA_WAVES**2])
     return (
         luma.reshape(-1, LUMA_WAVES, LUMA_WAVES),
         chroma.reshape(-1, 2, _CHROMA_WAVES, _CHROMA_WAVES),

@@ -70,9 +70,9 @@ class OnCuda:
 def _probe(size: int) -> Pixels:
     """Patches of colour, from coarse ones down to single pixels."""
     rng = np.random.default_rng(0)
-    places = (np.arange(size) * patches // size for patches in (2, 8, 32, size))
+    positions = (np.arange(size) * patches // size for patches in (2, 8, 32, size))
     colours = rng.integers(256, size=(size + 32, size + 32, 3), dtype=np.uint8)
-    return np.stack([colours[each][:, each] for each in places])
+    return np.stack([colours[each][:, each] for each in positions])
 
 
 def _load_cuda() -> None:

@@ -1,4 +1,4 @@
-"""Many files made ready for a collection: hashed, embedded and sketched."""
+"""Many files made ready for a collection: their digests, embeddings and perceptual hashes."""
 
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -9,13 +9,13 @@ from embed.images.files import Report
 from embed.outputs import Outputs
 from embed.system.parallel import in_lists
 from index.files import digest_of
-from index.perceptual_hash import sketch
+from index.perceptual_hash import perceptual_hashes
 
 AT_ONCE = 256
 
 
 class Embedded(NamedTuple):
-    images: list[tuple[Path, bytes, bytes]]  # each with its digest and its sketch
+    images: list[tuple[Path, bytes, bytes]]  # each with its digest and its phash
     outputs: Outputs
 
 
@@ -32,7 +32,9 @@ def embed_files(embedder: Embedder, paths: Iterable[Path], report: Report) -> It
             yield path
 
     batches = (
-        Embedded([*zip(done, map(digests.pop, done), sketch(pixels), strict=True)], outputs)
+        Embedded(
+            [*zip(done, map(digests.pop, done), perceptual_hashes(pixels), strict=True)], outputs
+        )
         for done, pixels, outputs in embedder.stream(hashed(), report)
     )
     for several in in_lists(batches, AT_ONCE // embedder.batch_size):

@@ -60,7 +60,7 @@ def embed_on_ray(
                     report(error)
                 for images, outputs in parts:
                     yield Embedded(
-                        [(given[path], digest, sketch) for path, digest, sketch in images], outputs
+                        [(given[path], digest, phash) for path, digest, phash in images], outputs
                     )
         except ray.exceptions.RayError as error:
             cause = str(error).strip().splitlines()[-1]

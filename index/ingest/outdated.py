@@ -13,10 +13,10 @@ from embed.errors import BrokenImageError, NotFoundError
 from embed.system.parallel import in_lists, map_ahead
 from index.backend import Backend, Changes, Entry, Transfer, expect
 from index.files import DECODER, File
-from index.perceptual_hash import DTYPE, sketch
+from index.perceptual_hash import DTYPE, perceptual_hashes
 
 _AT_ONCE = 256
-_MAX_GREY_LEVELS = 0.5  # between two sketches of one picture, made for models of two sizes
+_MAX_GREY_LEVELS = 0.5  # between two phashes of one picture, made for models of two sizes
 
 
 def refresh(backend: Backend, get_embedder: Callable[[], Embedder]) -> list[str]:
@@ -24,7 +24,7 @@ def refresh(backend: Backend, get_embedder: Callable[[], Embedder]) -> list[str]
 
     def check(item: tuple[str, tuple[File, bytes]]) -> bool | None:
         """Whether the image has been embedded again, or None if it cannot be read."""
-        image_id, (file, old_sketch) = item
+        image_id, (file, old_phash) = item
         if file.path and not file.is_intact():
             return None
         embedder = get_embedder()
@@ -33,12 +33,12 @@ def refresh(backend: Backend, get_embedder: Callable[[], Embedder]) -> list[str]
             pixels = decode(source, embedder.model.preprocessing).pixels[None]
         except (BrokenImageError, NotFoundError):
             return None
-        [new_sketch] = sketch(pixels)
-        if old_sketch and _distance(old_sketch, new_sketch) < _MAX_GREY_LEVELS:
+        [new_phash] = perceptual_hashes(pixels)
+        if old_phash and _distance(old_phash, new_phash) < _MAX_GREY_LEVELS:
             return False
         with source.open("rb") if isinstance(source, Path) else nullcontext(source.file) as content:
             current = file._replace(decoder=DECODER)
-            entry = Entry(image_id, current, new_sketch, None, None if file.path else content)
+            entry = Entry(image_id, current, new_phash, None, None if file.path else content)
             unchanged = partial(expect, {image_id: file})
             backend.put(embedder.model.fingerprint, [entry], embedder.run(pixels), unchanged)
         return True

@@ -17,7 +17,7 @@ from index.ingest.plan import clash, plan
 from index.ingest.prune import check_mounted, prune
 from index.ingest.sheet import Sheet
 from index.metadata import Json, Patch
-from index.perceptual_hash import sketch
+from index.perceptual_hash import perceptual_hashes
 
 _SAMPLE = 15
 
@@ -31,7 +31,7 @@ def add_upload(
     digest = hashlib.file_digest(image.file, "sha256").digest()  # type: ignore[call-overload]
     file = File(b"", image.file.seek(0, 2), 0, digest)
     with stage("write"):
-        entry = Entry(image_id, file, sketch(pixels)[0], patch, image.file)
+        entry = Entry(image_id, file, perceptual_hashes(pixels)[0], patch, image.file)
         backend.put(embedder.model.fingerprint, [entry], outputs, None)
 
 
@@ -79,10 +79,10 @@ class FolderUpdate:
         ids = {to_path(file.path): image_id for image_id, file in files.items()}
         for images, outputs in engine(embedder, ids, self._note):
             entries = []
-            for path, digest, its_sketch in images:
+            for path, digest, its_phash in images:
                 patch = Patch(self._plan.metadata.get(image_id := ids[path], {}))
                 entries.append(
-                    Entry(image_id, files[image_id]._replace(digest=digest), its_sketch, patch)
+                    Entry(image_id, files[image_id]._replace(digest=digest), its_phash, patch)
                 )
             self._backend.put(embedder.model.fingerprint, entries, outputs, self._check_owners)
             done.update(entry.id for entry in entries)

@@ -50,7 +50,7 @@ class Records:
     def outdated(self) -> dict[str, tuple[File, bytes]]:
         query = f"SELECT id, sketch, {FILE} FROM images JOIN sketches USING (row) WHERE decoder < ?"
         found = self._connections.read(query, DECODER)
-        return {image_id: (File(*file), sketch) for image_id, sketch, *file in found}
+        return {image_id: (File(*file), phash) for image_id, phash, *file in found}
 
     def original(self, image_id: str) -> Source:
         with self._connections.transaction() as (store, _):
@@ -77,8 +77,8 @@ class Records:
             renamed = [(i.encode(), rows[i]) for i in rows if i != changes.moves[i].source]
             for image_id, (source, file, metadata) in changes.copies.items():
                 old = row_of(store, source)
-                sketch = store.one("SELECT sketch FROM sketches WHERE row = ?", old)
-                rows[image_id] = _insert(store, image_id.encode(), file, sketch, metadata or {})
+                phash = store.one("SELECT sketch FROM sketches WHERE row = ?", old)
+                rows[image_id] = _insert(store, image_id.encode(), file, phash, metadata or {})
                 vectors.copy(store, version.live.side, old, rows[image_id])
             query = """REPLACE INTO pruned
                        SELECT digest, id, metadata FROM images WHERE id = ? AND metadata != '{}'"""
@@ -107,7 +107,7 @@ def put(store: Store, entry: Entry) -> int:
     metadata = json.loads(old) if old else {}
     if entry.patch:
         metadata = entry.patch.applied_to(metadata)
-    row = _insert(store, entry.id, entry.file, entry.sketch, metadata)
+    row = _insert(store, entry.id, entry.file, entry.phash, metadata)
     if entry.original:
         _keep_original(store, row, entry.original, entry.file.size)
     return row
@@ -158,12 +158,12 @@ def results(store: Store, rows: Sequence[int], scores: Sequence[float]) -> list[
     ]
 
 
-def _insert(store: Store, image_id: str | bytes, file: File, sketch: bytes, metadata: Json) -> int:
+def _insert(store: Store, image_id: str | bytes, file: File, phash: bytes, metadata: Json) -> int:
     # OR FAIL spares each row a journal of its own; an error undoes the whole transaction anyway.
     query = "INSERT OR FAIL INTO images VALUES (NULL, ?, '{}', nullif(?, x''), ?, ?, ?, ?)"
     row = store.db.execute(query, (image_id, *file)).lastrowid
     assert row is not None
-    store.db.execute("INSERT INTO sketches VALUES (?, ?)", (row, sketch))
+    store.db.execute("INSERT INTO sketches VALUES (?, ?)", (row, phash))
     if metadata:
         _write_metadata(store, row, metadata)
     return row

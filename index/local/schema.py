@@ -37,6 +37,7 @@ CREATE TRIGGER on_delete AFTER DELETE ON images BEGIN
 END;
 """
 # There is room for two models' embeddings: the live ones, and those of a migration.
+# `sketches` holds the perceptual hashes.
 # What filters compare has no type, so that SQLite never takes "1" for 1.
 _SIDE = """
 CREATE TABLE vectors{0} (row INTEGER PRIMARY KEY, vector BLOB NOT NULL);

@@ -1,7 +1,7 @@
 """The pairs of pictures that are worth reading: a few for each picture, however many look alike."""
 
-from collections.abc import Iterator
-from itertools import combinations
+from collections.abc import Callable, Iterator
+from itertools import combinations, product
 from typing import Any
 
 import numpy as np
@@ -14,21 +14,23 @@ from index.analysis.duplicates import poses
 from index.analysis.duplicates.catalogue import Catalogue
 from index.analysis.duplicates.neighbours import in_each, near_pairs, tidy
 from index.analysis.duplicates.verdicts import Pair, Verdicts
+from index.analysis.duplicates.verification import MARKS
 from index.local.vectors import Mask, Positions
 from index.perceptual_hash import Hashes, planes
 
-_BY_SKETCH, _BY_EMBEDDING = 8, 4  # neighbours that a picture's sketch is fitted to
+_BY_PHASH, _BY_EMBEDDING = 8, 4  # neighbours that a picture's phash is fitted to
+_CROPS = np.array([*product([(0.08, 0.02), (0.02, 0.08)], repeat=2)], np.float32).reshape(-1, 4)
 _READ = 3  # of those that fit
 _MAX_REFERENCES = 8
 _AT_ONCE = 2**13
 
 
 def find_families(catalogue: Catalogue) -> list[list[int]]:
-    """Pictures that are linked by sketches that fit, and lone ones that have several files."""
+    """Pictures whose perceptual hashes fit, and lone ones that have several files."""
     labels = heads = np.arange(len(catalogue.counts))
     asking = np.ones(len(heads), bool)
     while asking.any():
-        pairs = _plausible(catalogue, heads, asking)[0]
+        pairs = _plausible(catalogue, heads, asking)
         links = coo_array((np.ones(len(pairs), bool), pairs.T), shape=(len(heads),) * 2)
         merged = connected_components(links, directed=False)[1]
         labels, heads = merged[labels], heads[np.unique(merged, return_index=True)[1]]
@@ -43,56 +45,68 @@ def pairs_in(family: list[int], catalogue: Catalogue, verdicts: Verdicts) -> Ite
     if len(family) <= _READ + 1:
         yield from combinations(family, 2)
         return
-    pairs, misfits = _plausible(catalogue, np.array(family))
+    pairs = _plausible(catalogue, np.array(family))
+    misfits = _misfits(catalogue.phashes[family], pairs, poses.refit)
     ends = pairs[misfits.argsort(kind="stable")]
-    for places in in_each(ends, len(family)):
-        yield from ((family[one], family[other]) for one, other in ends[places[:_READ]].tolist())
+    for positions in in_each(ends, len(family)):
+        yield from ((family[one], family[other]) for one, other in ends[positions[:_READ]].tolist())
 
-    # Hashes cannot tell one serial number from another. But a picture and its copy differ from
-    # a third at the same places.
     rest = np.array(family)
     for _ in range(_MAX_REFERENCES):
-        if len(rest) <= _READ + 1:
+        reference, rest = rest[:1], rest[1:]
+        spokes = np.stack(np.broadcast_arrays(reference, rest), axis=1)
+        misfits = _misfits(catalogue.phashes, spokes)
+        yield from _by_marks(spokes[misfits.argsort(kind="stable")[: sum(misfits <= 1)]], verdicts)
+        if len(rest := rest[misfits > 1]) <= _READ:
             break
-        star = np.stack(np.broadcast_arrays(rest[0], rest[1:]), axis=1)
-        fits = _misfits(catalogue.sketches, star) <= 1
-        alike, rest = rest[1:][fits], rest[1:][~fits]
-        if len(alike) > _BY_SKETCH:
-            yield from (spokes := [(one, other) for one, other in star[fits].tolist()])
-            marks = b"".join(
-                bytes.fromhex(each.marks).ljust(256, b"\0") for each in verdicts.of(spokes)
-            )
-            vectors = np.frombuffer(marks, np.int8).reshape(-1, 256).astype(np.float32)
-            yield from map(tuple, alike[near_pairs(vectors, _READ)].tolist())
 
 
-def _plausible(
-    catalogue: Catalogue, pictures: Positions, asking: Mask | None = None
-) -> tuple[Positions, Vectors]:
-    """Pairs of places in `pictures` that are neighbours and whose sketches fit, and the misfits."""
-    sketches = catalogue.sketches[pictures]
-    hashes = np.concatenate([_unoriented(part) for part in _in_parts(sketches)])
+def _by_marks(spokes: Positions, verdicts: Verdicts) -> Iterator[Pair]:
+    """Hashes cannot tell one serial number from another. But a picture and its copy differ from
+    a third at the same places. `spokes` pair that third with the others, the likeliest first.
+    """
+    pairs = [(one, other) for one, other in spokes.tolist()]
+    if len(pairs) <= _READ or not any(each.is_aligned for each in verdicts.of(pairs[:_READ])):
+        return
+    yield from pairs
+    marks = {
+        other: bytes.fromhex(verdict.marks).ljust(MARKS, b"\0")
+        for (_, other), verdict in sorted(zip(pairs, verdicts.of(pairs), strict=True))
+        if verdict.is_aligned
+    }
+    vectors = np.frombuffer(b"".join(marks.values()), np.int8).reshape(-1, MARKS)
+    yield from map(tuple, np.array(list(marks))[near_pairs(vectors.astype("f4"), _READ)].tolist())
+
+
+def _plausible(catalogue: Catalogue, pictures: Positions, asking: Mask | None = None) -> Positions:
+    """Pairs of positions in `pictures` that are neighbours, and whose perceptual hashes fit."""
+    phashes = catalogue.phashes[pictures]
+
+    def shapes(margins: Vectors) -> Vectors:
+        lumas = (planes(part)[0] for part in _in_parts(phashes))
+        return np.concatenate([poses.shapes(poses.cropped(luma, margins)) for luma in lumas])
+
+    whole = shapes(np.zeros(4, np.float32))
     pairs = tidy(
-        near_pairs(hashes, _BY_SKETCH, asking),
+        near_pairs(np.concatenate([*map(_unoriented, _in_parts(phashes))]), _BY_PHASH, asking),
         near_pairs(catalogue.embeddings[pictures], _BY_EMBEDDING, asking),
+        *(near_pairs(whole, 1, asking, shapes(margins)) for margins in _CROPS),
     )
-    misfits = _misfits(sketches, pairs)
-    return pairs[misfits <= 1], misfits[misfits <= 1]
+    return pairs[_misfits(phashes, pairs) <= 1]
 
 
-def _misfits(sketches: Hashes, pairs: Positions) -> Vectors:
-    return np.concatenate(
-        [poses.fit(*sketches[part.T])[0].min(axis=1) for part in _in_parts(pairs)]
-    )
+def _misfits(phashes: Hashes, pairs: Positions, fit: Callable[..., Any] = poses.fit) -> Vectors:
+    lumas = ([planes(phashes[side])[0] for side in part.T] for part in _in_parts(pairs))
+    return np.concatenate([fit(*both)[0].min(axis=1) for both in lumas])
 
 
-def _unoriented(sketches: Hashes) -> Vectors:
+def _unoriented(phashes: Hashes) -> Vectors:
     """As many numbers, which mirroring and turning leave as they are."""
     parts = []
-    for waves in map(np.abs, planes(sketches)):
+    for waves in map(np.abs, planes(phashes)):
         transposed = waves.swapaxes(-1, -2)
         both = np.triu(waves + transposed) + np.tril(np.abs(waves - transposed), -1)
-        parts.append(both.reshape(len(sketches), -1))
+        parts.append(both.reshape(len(phashes), -1))
     return np.hstack(parts)
 
 

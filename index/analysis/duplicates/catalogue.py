@@ -24,7 +24,7 @@ _RECORD = np.dtype(
         ("side", "i1"),
         ("row", "i8"),
         ("digest", "V32"),
-        ("sketch", perceptual_hash.DTYPE, perceptual_hash.LENGTH),
+        ("phash", perceptual_hash.DTYPE, perceptual_hash.LENGTH),
         ("embedding", "f2", _EMBEDDING_DIM),
     ]
 )
@@ -51,8 +51,8 @@ class Catalogue:
         self._stores, self._cache = stores, cache
         images = np.concatenate([_read(store, side) for side, store in enumerate(stores)])
         firsts, pictures = distinct(images["digest"])
-        self.digests, self.sketches, self.embeddings = (
-            images[field][firsts] for field in ("digest", "sketch", "embedding")
+        self.digests, self.phashes, self.embeddings = (
+            images[field][firsts] for field in ("digest", "phash", "embedding")
         )
         self.counts = np.bincount(pictures)
         self._ends = self.counts.cumsum()
@@ -137,9 +137,9 @@ def _read(store: Store, side: int) -> NDArray[np.void]:
         query = "SELECT digest, sketch FROM sketches JOIN images USING (row) ORDER BY row"
         cursor = store.db.execute(query)
         for rows, embeddings in vectors.after(store, version.live):
-            digests, sketches = map(b"".join, zip(*cursor.fetchmany(len(rows)), strict=True))
+            digests, phashes = map(b"".join, zip(*cursor.fetchmany(len(rows)), strict=True))
             part = images[start : (start := start + len(rows))]
             part["side"], part["row"], part["embedding"] = side, rows, embeddings @ projection
             part["digest"] = np.frombuffer(digests, "V32")
-            part["sketch"] = np.frombuffer(sketches, perceptual_hash.DTYPE).reshape(len(rows), -1)
+            part["phash"] = np.frombuffer(phashes, perceptual_hash.DTYPE).reshape(len(rows), -1)
     return images

@@ -7,7 +7,7 @@ from functools import lru_cache
 from math import prod
 
 from embed.system.parallel import CORES, map_ahead
-from index.analysis.duplicates.alignment import Picture
+from index.analysis.duplicates.alignment import Planes
 from index.analysis.duplicates.cache import Cache
 from index.analysis.duplicates.catalogue import Catalogue, UnreadableError
 from index.analysis.duplicates.poses import likely_poses
@@ -40,7 +40,7 @@ class Verdicts:
     def size(self, picture: int) -> list[int]:
         """Its width and height."""
         return list(
-            self._cache.get(self._key(picture), lambda: self._previews(picture, PREVIEW)[1:])
+            self._cache.get(self._key(picture), lambda: self._previews(picture, PREVIEW).size)
         )
 
     def quality(self, picture: int) -> tuple[int, ...]:
@@ -51,21 +51,21 @@ class Verdicts:
         return ()
 
     def _verdict(self, pair: Pair) -> Verdict:
-        def read(max_side: int) -> list[Picture]:
+        def read(max_side: int) -> list[Planes]:
             sides = [min(max_side, max(self.size(picture))) for picture in pair]
             if max_side == PREVIEW:
                 return [self._previews(picture, PREVIEW) for picture in pair]
             return list(map(self._wholes, pair, sides))
 
         def work_out() -> Verdict:
-            return verify(read, likely_poses(*self._catalogue.sketches[list(pair)]))
+            return verify(read, likely_poses(*self._catalogue.phashes[list(pair)]))
 
         with suppress(UnreadableError):
             return Verdict(*self._cache.get(self._key(*pair), work_out))
         return UNRELATED
 
-    def _decode(self, picture: int, size: int) -> Picture:
-        return Picture.of(self._catalogue.decode(picture, size))
+    def _decode(self, picture: int, size: int) -> Planes:
+        return Planes.of(self._catalogue.decode(picture, size))
 
     def _key(self, *pictures: int) -> object:
         return self._rules, self._catalogue.digests[list(pictures)].tobytes()

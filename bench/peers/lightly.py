@@ -13,7 +13,7 @@ from lightly.models import modules, utils
 from lightly.utils.lars import LARS
 from torch import Tensor, nn
 
-from bench.loader import Transform, data_loader
+from bench.peers.loader import Transform, data_loader
 from train.distributed.context import Distributed
 from train.models.backbones import side_of
 from train.settings import Settings

@@ -42,13 +42,13 @@ def fill(name: str, embeddings: Vectors, first_id: int = 0) -> None:
     with closing(Store(name)) as store:
         for start in range(0, len(embeddings), 2**14):
             part = embeddings[start : start + 2**14]
-            sketches = rng.normal(0, 3, size=(len(part), LENGTH)).astype(DTYPE)
+            phashes = rng.normal(0, 3, size=(len(part), LENGTH)).astype(DTYPE)
             with store.transaction(write=True) as version:
                 rows = [
                     records.put(
-                        store, Entry(str(n), nowhere, sketch.tobytes(), Patch({"n": n % 10_000}))
+                        store, Entry(str(n), nowhere, phash.tobytes(), Patch({"n": n % 10_000}))
                     )
-                    for n, sketch in enumerate(sketches, first_id + start)
+                    for n, phash in enumerate(phashes, first_id + start)
                 ]
                 vectors.put(store, version.live, rows, Outputs(part))
 

@@ -11,7 +11,7 @@ _SERVICE: Any = bentoml.service(http={"host": "127.0.0.1"}, traffic={"timeout": 
 @_SERVICE
 class Eager:
     def __init__(self) -> None:
-        from bench.eager import EagerModel
+        from bench.peers.eager import EagerModel
 
         self.model = EagerModel("resnet50.tv_in1k")
 

@@ -12,12 +12,13 @@ from embed.system.home import home
 _REQUIREMENTS = {
     "autofaiss": ["autofaiss", "pyarrow<18"],
     "fastembed": ["fastembed"],
+    "imagededup": ["imagededup"],
     "infinity": ["infinity-emb[torch,server,vision]", "aiohttp"],
 }
 
 
 def peer_command(name: str, *arguments: object) -> list[str]:
-    """The command that runs `NAME_peer.py`. Its environment is made the first time."""
+    """The command that runs `peers/NAME.py`. Its environment is made the first time."""
     folder = home() / "bench" / name
     python = folder / "bin" / "python"
     if not (folder / "installed").exists():
@@ -25,7 +26,7 @@ def peer_command(name: str, *arguments: object) -> list[str]:
         subprocess.run([sys.executable, "-m", "venv", folder], check=True)
         subprocess.run([python, "-m", "pip", "install", "-q", *_REQUIREMENTS[name]], check=True)
         (folder / "installed").touch()
-    script = Path(__file__).with_name(f"{name}_peer.py")
+    script = Path(__file__).parents[1] / "peers" / f"{name}.py"
     return [*map(str, [python, "-P", script, *arguments])]
 
 

@@ -1,0 +1,1 @@
+"""Running, calling and scoring what is measured."""

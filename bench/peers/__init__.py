@@ -1,0 +1,1 @@
+"""What Lookalike is measured against."""
