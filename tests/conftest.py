@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 
@@ -8,6 +9,8 @@ from train.sample import write_sample
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")
+
+gc.set_threshold(100_000)  # as the commands do, but before torch is imported
 
 # The commands would take Ctrl-C over when a test imports them.
 signal.signal(signal.SIGINT, lambda *arguments: signal.default_int_handler(*arguments))

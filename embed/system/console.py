@@ -1,5 +1,6 @@
 """How every command talks: results on stdout; notes, progress and errors on stderr."""
 
+import gc
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -26,6 +27,8 @@ def command_line(description: str | None = None) -> typer.Typer:
 
 def run_command(app: typer.Typer) -> None:
     """Run `app` and exit. Whatever the user can fix becomes one line and a non-zero status."""
+    # Collecting as often as Python does by default takes a third of an export's time.
+    gc.set_threshold(100_000)
     try:
         sys.exit(app(standalone_mode=False))
     except typer.TyperException as error:

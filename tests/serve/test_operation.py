@@ -98,8 +98,8 @@ def test_stalled_requests_block_neither_others_nor_sigterm(bento, photos):
         bento.process.terminate()
         wait_for(lambda: not is_listening(worker), bento.process)
         for connection in slow:
-            connection.sendall(b"}")
-        assert {connection.recv(12) for connection in slow} == {b"HTTP/1.1 200"}
+            connection.sendall(b"}")  # in turn, since all at once would overfill the queue
+            assert connection.recv(12) == b"HTTP/1.1 200"
         assert stalled.recv(12) == b"HTTP/1.1 408"
         assert bento.process.wait(10) == 0
 
