@@ -12,7 +12,7 @@ import numpy as np
 from PIL import Image
 
 from bench.data.crops import embed_crops, fill
-from bench.harness.callers import bentoml, data_uri, load, post, serving
+from bench.harness.callers import Load, bentoml, data_uri, load, post, serving
 from bench.harness.commands import RESNET, SMALL_MODEL, stock
 from bench.harness.environments import peer_command
 from bench.harness.rows import Row, faster, smaller
@@ -62,20 +62,21 @@ def measure_search(images: Path) -> Iterator[Row]:
         with Collection(name) as collection:
             collection.upsert("large", _large_scan())
             collection.warm_up()  # which builds the index
-        with serving(bentoml(), LOOKALIKE_COLLECTION=name) as port:
-            ours = load(port, requests, _CALLERS, _SECONDS)
+        with (
+            serving(bentoml(), LOOKALIKE_COLLECTION=name) as port,
+            serving(bentoml("bench.peers.bentoml:Empty")) as empty,
+        ):
+            # In turns, since the machine drifts.
+            turns = [[load(to, requests, _CALLERS, 3) for to in (port, empty)] for _ in range(7)]
             slow = [
                 post("/thumbnail?id=large", "GET"),
                 post("/search", json={"id": "0", "k": 10_000}),
             ]
             with ThreadPoolExecutor() as pool:
-                others = [pool.submit(load, port, [each], 4, _SECONDS) for each in slow]
-                beside = load(port, requests, 1, _SECONDS)
-            say(
-                f"thumbnails and searches for 10,000, a second: {[f.result().rate for f in others]}"
-            )
-    with serving(bentoml("bench.peers.bentoml:Empty")) as port:
-        peer = load(port, requests, _CALLERS, _SECONDS)
+                others = [pool.submit(load, port, [each], 4, 3 * _SECONDS) for each in slow]
+                beside = load(port, requests, 1, 3 * _SECONDS)
+            say(f"thumbnails and long searches a second: {[f.result().rate for f in others]}")
+    ours, peer = (Load(*medians) for medians in np.median(turns, axis=0))
     yield faster("/search by id, calls/s, against an empty method", ours.rate, peer.rate, 0.7)
     yield smaller("/search by id, ms at p50", ours.p50, peer.p50, 0.7)
     yield smaller("/search by id, ms at p99", ours.p99, peer.p99, 0.7)

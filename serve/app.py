@@ -21,7 +21,7 @@ def create_app() -> FastAPI:
         redoc_url=None,
         responses={code: {"model": Error, "description": text} for code, text in STATUSES.items()},
     )
-    for module in (embeddings, search, collection, files, page):
+    for module in (search, embeddings, collection, files, page):
         app.include_router(module.router)
     _complete(app.openapi())
     return app

@@ -6,6 +6,7 @@ import math
 import os
 import re
 import time
+from functools import lru_cache
 from ipaddress import ip_address
 from typing import Any
 from urllib.parse import urlsplit
@@ -121,6 +122,7 @@ class Guard:
         return None
 
 
+@lru_cache(maxsize=16)
 def _is_loopback(host: str) -> bool:
     """`host` is a name or an address, with or without a port."""
     try:

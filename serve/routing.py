@@ -2,11 +2,13 @@
 
 import asyncio
 import logging
+import os
+import sys
 import time
 from collections.abc import Callable, Coroutine
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from functools import wraps
-from typing import Any
+from typing import Any, Literal
 
 from fastapi import HTTPException, Request, Response
 from fastapi.routing import APIRoute
@@ -19,6 +21,9 @@ from serve.forms import ParsedRequest, check_once, read_fields
 
 MAX_WAITING = 256
 BATCH_THREADS = 64  # for as many callers to share a GPU's batch
+_QUICK_SECONDS = 0.01
+
+Pace = Literal["quick", "usual", "slow"]
 
 _log = logging.getLogger("bentoml.lookalike")
 
@@ -48,13 +53,16 @@ class Route(APIRoute):
 
 
 def in_threads(
-    count: int, is_slow: Callable[[Any], bool] = lambda _: False
+    count: int, pace: Callable[..., Pace] = lambda **_: "usual", background: bool = False
 ) -> Callable[[Any], Any]:
     """Give a route threads and a queue of its own, so that a slow one cannot hold up the rest.
 
-    Requests whose `fields` are slow take turns on one more: several would crowd out the others.
+    `pace` gets the route's arguments. Slow requests take turns on one more thread: several would
+    crowd out the others. For a quick one the event loop stands still, since it would otherwise take
+    the interpreter's lock at each call into SQLite or NumPy, and cut the rate to a third.
     """
-    usual, slow, waiting = ThreadPoolExecutor(count), ThreadPoolExecutor(1), 0
+    usual = ThreadPoolExecutor(count, initializer=_give_way if background else None)
+    slow, waiting = ThreadPoolExecutor(1, initializer=_give_way), 0
 
     def decorate(work: Callable[..., Any]) -> Any:
         def respond(**arguments: Any) -> Response:
@@ -68,12 +76,21 @@ def in_threads(
             nonlocal waiting
             if waiting >= MAX_WAITING:
                 raise HTTPException(429, f"{MAX_WAITING} requests are waiting: try again shortly")
-            threads, waiting = slow if is_slow(arguments.get("fields")) else usual, waiting + 1
+            expected, waiting = pace(**arguments), waiting + 1
             try:
-                return await asyncio.wrap_future(threads.submit(respond, **arguments))
+                future = (slow if expected == "slow" else usual).submit(respond, **arguments)
+                if expected == "quick" and wait([future], _QUICK_SECONDS).done:
+                    return future.result()
+                return await asyncio.wrap_future(future)
             finally:
                 waiting -= 1
 
         return enqueue
 
     return decorate
+
+
+def _give_way() -> None:
+    """Searches get the cores first."""
+    if sys.platform == "linux":  # elsewhere it would apply to the whole process
+        os.nice(10)

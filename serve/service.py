@@ -1,12 +1,16 @@
 """The BentoML service: it mounts the FastAPI application, and has methods for BentoML's clients."""
 
+import gc
 import sys
 from pathlib import Path
 from typing import Any, Self
 
 import bentoml
+from bentoml._internal.configuration.containers import BentoMLContainer
 from bentoml._internal.server.http.traffic import TimeoutMiddleware
 from fastapi import Response
+from opentelemetry.instrumentation.asgi import OpenTelemetryMiddleware
+from PIL import Image
 from pydantic import create_model
 from starlette.middleware import Middleware
 from starlette.middleware.cors import CORSMiddleware
@@ -33,7 +37,11 @@ class GuardedService(bentoml.Service[Any]):
         methods |= {method.route: "POST" for method in self.apis.values()}
         cors: Any = next((m.kwargs for m in outer.user_middleware if m.cls is CORSMiddleware), {})
         # The timeout would answer 504 for a write that then goes through.
-        kept = [each for each in outer.user_middleware if each.cls is not TimeoutMiddleware]
+        unwanted: list[object] = [TimeoutMiddleware]
+        tracing = BentoMLContainer.tracing.get()
+        if not (tracing["sample_rate"] or tracing["exporter_type"]):
+            unwanted.append(OpenTelemetryMiddleware)  # its unread spans take longer than a search
+        kept = [each for each in outer.user_middleware if each.cls not in unwanted]
         outer.user_middleware = [*kept, Middleware(Guard, methods, cors)]
         return outer
 
@@ -65,6 +73,14 @@ def _method(name: str, fields: type[requests.Fields], **files: Any) -> Any:
     return bentoml.api(route=f"/bentoml/{name}", input_spec=spec)(forward)
 
 
+def _shorten_pauses() -> None:
+    """Whatever holds the interpreter's lock holds up every search."""
+    sys.setswitchinterval(0.0005)
+    gc.freeze()  # or each full collection walks through the libraries
+    # Blocks this large come straight from the kernel, so Pillow need not clear them.
+    Image.core.set_block_size(2**26)  # type: ignore[attr-defined]
+
+
 @bentoml.service(  # type: ignore[operator]
     name="lookalike",
     http={"host": "127.0.0.1"},
@@ -84,7 +100,7 @@ class Lookalike:
     def __init__(self) -> None:
         if bentoml.server_context.worker_index:  # else it is part of someone's own program
             shutdown.end_with_the_service()
-            sys.setswitchinterval(0.0005)  # a search gets its many short turns sooner
+            _shorten_pauses()
         self.state = app.state.served = State()
         try:
             self.state.warm_up()

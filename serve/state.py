@@ -8,6 +8,7 @@ from fastapi import Depends, Request
 
 from embed.embedder import Device, Embedder
 from embed.model import load_model
+from index.backend import is_url
 from index.collection import Collection, exists, model_info
 from index.metadata import Json
 
@@ -15,6 +16,7 @@ from index.metadata import Json
 class State:
     def __init__(self) -> None:
         self._name = os.environ.get("LOOKALIKE_COLLECTION") or "default"
+        self.is_local = not is_url(self._name)
         self._device = cast(Device, os.environ.get("LOOKALIKE_DEVICE") or "auto")
         self._lock = threading.Lock()
         self._opened: Collection | None = None

@@ -17,9 +17,9 @@ from index.local.records import Records
 from index.local.store import DATABASE, Version
 from index.metadata import Json
 
-_MAX_MAINTAINED_AT_ONCE = (
-    1000  # images; so few take no time, and their first write then has a cluster
-)
+# So few images take no time, and their first write then has a cluster.
+_MAX_MAINTAINED_AT_ONCE = 1000
+_RESULTS_AT_ONCE = 250  # since other threads wait while they are parsed
 
 
 class Local(Records):
@@ -56,9 +56,14 @@ class Local(Records):
                 if isinstance(query, str):
                     [query] = vectors.of_rows(store, version.live, [records.row_of(store, query)])
                 rows, scores = self._searcher.nearest(store, version.live, query, k, wanted)
-            if not self._searcher.confirm(store, version.live, query, rows, scores):
-                raise ConflictError
-            results = records.results(store, rows.tolist(), scores.clip(-1, 1).tolist())
+            results = []
+            for start in range(0, len(rows), _RESULTS_AT_ONCE):
+                part = slice(start, start + _RESULTS_AT_ONCE)
+                if not self._searcher.confirm(store, version.live, query, rows[part], scores[part]):
+                    raise ConflictError
+                results += records.results(
+                    store, rows[part].tolist(), scores[part].clip(-1, 1).tolist()
+                )
         if self._searcher.needs_repair:
             self._maintenance.consider(check=True)
         return results

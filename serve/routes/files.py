@@ -43,7 +43,7 @@ def image(fields: Annotated[requests.Image, Query()], state: Served) -> Response
 
 
 @router.get("/thumbnail", response_class=Response, responses={200: {"content": {"image/jpeg": {}}}})
-@in_threads(4)
+@in_threads(4, background=True)
 def thumbnail(fields: Annotated[requests.Thumbnail, Query()], state: Served) -> Response:
     """A small upright JPEG, without EXIF."""
     collection, size = state.collection(), fields.size
@@ -59,7 +59,7 @@ def thumbnail(fields: Annotated[requests.Thumbnail, Query()], state: Served) -> 
 
 
 @router.get("/export", response_class=Response, responses={200: {"content": {_BINARY: {}}}})
-@in_threads(1)
+@in_threads(1, background=True)
 def export(fields: Annotated[requests.Export, Query()], state: Served) -> Response:
     """Every id and embedding, as a Parquet or a NumPy file."""
     collection, name = state.collection(), f"embeddings.{fields.format}"

@@ -5,15 +5,21 @@ from typing import Annotated
 from fastapi import APIRouter, Query
 
 from index.metadata import Json
-from serve.routing import BATCH_THREADS, Route, in_threads
+from serve.routing import BATCH_THREADS, Pace, Route, in_threads
 from serve.schemas import requests, responses
 from serve.state import Served
 
 router = APIRouter(route_class=Route)
 
 
+def _pace(fields: requests.Search, state: Served) -> Pace:
+    if fields.k > 500:
+        return "slow"
+    return "quick" if state.is_local and not fields.image else "usual"
+
+
 @router.post("/search", response_model=responses.Results)
-@in_threads(BATCH_THREADS, is_slow=lambda fields: fields.k > 500)
+@in_threads(BATCH_THREADS, _pace)
 def search(fields: requests.Search, state: Served) -> Json:
     """The nearest neighbours of an image, a stored id or a vector."""
     return state.collection().search(**dict(fields))
@@ -41,14 +47,14 @@ def cluster(fields: Annotated[requests.Cluster, Query()], state: Served) -> Json
 
 
 @router.get("/duplicates", response_model=responses.Groups)
-@in_threads(1)
+@in_threads(1, background=True)
 def duplicates(fields: Annotated[requests.Duplicates, Query()], state: Served) -> Json:
     """Groups of copies, the largest first, and in each the best copy first."""
     return state.collection().duplicates(**dict(fields))
 
 
 @router.get("/outliers", response_model=responses.Outliers)
-@in_threads(1)
+@in_threads(1, background=True)
 def outliers(fields: Annotated[requests.Page, Query()], state: Served) -> Json:
     """The images that are least like any other."""
     return state.collection().outliers(**dict(fields))
