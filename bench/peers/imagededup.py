@@ -3,17 +3,18 @@
 import json
 import logging
 import sys
-from urllib.error import URLError
+from pathlib import Path
 
 from imagededup import methods  # type: ignore[import-not-found]
+from torch.hub import get_dir
 
 if __name__ == "__main__":
     logging.disable(logging.INFO)
     finders = [getattr(methods, f"{kind}Hash")(verbose=False) for kind in "PDAW"]
-    try:
+    if any(Path(get_dir()).glob("checkpoints/mobilenet_v3_small-*")):
         finders.append(methods.CNN(verbose=False))
-    except URLError as error:
-        print(f"imagededup's CNN is left out, for want of its weights: {error}", file=sys.stderr)
+    else:
+        print("imagededup's CNN is left out: torch's cache lacks its weights", file=sys.stderr)
     pairs = {}
     for method in finders:
         found = method.find_duplicates(image_dir=sys.argv[1])

@@ -3,6 +3,7 @@
 from typing import NamedTuple, Self
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from PIL import Image
 from scipy import ndimage
 
@@ -85,6 +86,22 @@ class Overlay:
         self.slope = np.hypot(down, across)
         self.error = float(change.std())
         self.variation = float(max(self.first.std(), self.second.std()))
+
+
+def plain_crop(first: Planes, second: Planes) -> list[Pose]:
+    """Where the smaller fits best, if it was only cropped. Hashes fail once a border is cut off."""
+    shares = np.divide(second.size, first.size)
+    if shares.min() >= 1 and shares.max() > 1:
+        return [Pose(0, -margins) for _, margins in plain_crop(second, first)]
+    if not (1 - _MAX_MARGIN < shares.min() < 1 and shares.max() <= 1):
+        return []
+    side, no_margins = _COARSE_SIDES[1], np.zeros(4, np.float32)
+    width, height = np.rint(side * shares).astype(int).tolist()
+    part = second.smoothed(0, no_margins, height, width)
+    windows = sliding_window_view(first.smoothed(0, no_margins, side, side), part.shape)
+    errors = np.abs(windows - part).sum(axis=(2, 3))
+    top, left = np.divide(np.unravel_index(errors.argmin(), errors.shape), side)
+    return [Pose(0, np.array([top, 1 - shares[1] - top, left, 1 - shares[0] - left], np.float32))]
 
 
 def best_pose(first: Planes, second: Planes, guesses: list[Pose]) -> Pose | None:

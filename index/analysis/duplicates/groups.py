@@ -43,7 +43,10 @@ def find_groups(pictures: Sequence[int], pairs: Sequence[Pair], verdicts: Verdic
         best, *others = sorted(its, key=its.__getitem__)
         # A blurry copy may fit two originals, and two originals may fit a blurry enlargement.
         is_clear = not others or its[best].score < _CLEARLY_CLOSER * its[others[0]].score
-        if is_clear and groups[best].keys().isdisjoint(unlike[member]):
+        # A faint mark on a resized copy may be what is left of an untried look-alike's digit.
+        untried = unlike[best] - unlike[member] - matches[member]
+        is_doubtful = untried and its[best].resized and its[best].marks
+        if is_clear and not is_doubtful and groups[best].keys().isdisjoint(unlike[member]):
             groups[best][member] = its[best]
         else:
             groups[member] = {member: _SAME}

@@ -7,7 +7,14 @@ import numpy as np
 from scipy import ndimage
 
 from embed.outputs import Vectors
-from index.analysis.duplicates.alignment import Overlay, Planes, align, best_pose, shares_within
+from index.analysis.duplicates.alignment import (
+    Overlay,
+    Planes,
+    align,
+    best_pose,
+    plain_crop,
+    shares_within,
+)
 from index.analysis.duplicates.poses import Pose
 
 VERSION = 1  # raise it with any change to a verdict, since verdicts are kept
@@ -51,7 +58,7 @@ def verify(read: Callable[[int], list[Planes]], poses: list[Pose]) -> Verdict:
     if not poses:
         return UNRELATED
     first, second = read(PREVIEW)
-    if not (pose := best_pose(first, second, poses)):
+    if not (pose := best_pose(first, second, poses + plain_crop(first, second))):
         return UNRELATED
     orientation, margins = pose
     second = second.oriented(orientation)

@@ -4,14 +4,18 @@ import io
 import os
 import sqlite3
 from contextlib import closing
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from PIL import Image, ImageDraw, ImageFilter, ImageFont
 from PIL.Image import Transpose
 
+from bench.data.near_misses import screenshot
 from embed.decode import Upload, decode
 from index.analysis.duplicates import catalogue, neighbours, verdicts
+from index.analysis.duplicates.groups import find_groups
+from index.analysis.duplicates.verification import Verdict
 from index.collection import Collection
 from index.local.store import DATABASE
 from tests.toy_model import noise, write_toy_model
@@ -121,6 +125,23 @@ def test_a_resized_copy_matches_its_own_number_only(empty, add, method):
     add({"own.png": labelled("SN 731008")})
     if method != Image.Resampling.NEAREST:  # which drops whole strokes of small print
         assert groups(empty) == [["own.png", "copy.jpg"]]
+
+
+def test_a_screenshot_is_found_with_half_its_title_bar(empty, add):
+    screen = screenshot(np.random.default_rng(0), 0)
+    add({"whole.png": screen, "part.jpg": screen.crop((30, 24, 1170, 690))})
+    assert groups(empty) == [["whole.png", "part.jpg"]]
+
+
+def test_a_faint_mark_counts_while_a_look_alike_is_untried():
+    same, unlike = Verdict(0.9, 0, (1, 1), resized=True, marks="7f"), Verdict(8, 0, (1, 1))
+
+    def largest_group(known):
+        judged = SimpleNamespace(of=lambda pairs: [*map(known.get, pairs)], quality=lambda n: -n)
+        return max(map(len, find_groups([0, 1, 2], [*known], judged)))
+
+    assert largest_group({(0, 1): unlike, (0, 2): same}) == 1
+    assert largest_group({(0, 1): unlike, (0, 2): same, (1, 2): unlike}) == 2
 
 
 def test_a_full_stop_shows_on_a_large_page(empty, add):
