@@ -129,7 +129,7 @@ def test_a_resized_copy_matches_its_own_number_only(empty, add, method):
 
 def test_a_screenshot_is_found_with_half_its_title_bar(empty, add):
     screen = screenshot(np.random.default_rng(0), 0)
-    add({"whole.png": screen, "part.jpg": screen.crop((30, 24, 1170, 690))})
+    add({"whole.png": screen, "part.jpg": screen.crop((100, 30, 1240, 650))})
     assert groups(empty) == [["whole.png", "part.jpg"]]
 
 
