@@ -14,11 +14,13 @@ Group = dict[int, Verdict]  # its members, the best copy first, and how each lie
 _SAME = Verdict(0, shares=(1, 1))
 _CLEARLY_CLOSER = 0.75  # of the next score
 _CLEARLY_DIFFERENT = 1.5
+_RIVALS = 3
 
 
 def find_groups(pictures: Sequence[int], pairs: Sequence[Pair], verdicts: Verdicts) -> list[Group]:
     """A picture without copies is a group of one."""
     matches, unlike = defaultdict[int, set[int]](set), defaultdict[int, set[int]](set)
+    near_misses = defaultdict[int, list[tuple[float, int]]](list)
     shown = dict.fromkeys(pictures, 1.0)  # of the fullest picture that it was cropped from
     for pair, verdict in zip(pairs, verdicts.of(pairs), strict=True):
         for side, (one, other) in enumerate([pair, pair[::-1]]):
@@ -26,8 +28,10 @@ def find_groups(pictures: Sequence[int], pairs: Sequence[Pair], verdicts: Verdic
                 shown[other] = min(shown[other], verdict.shares[side])
             if verdict.score <= 1:
                 matches[one].add(other)
-            elif verdict.score > _CLEARLY_DIFFERENT and min(verdict.shares) == 1:
-                unlike[one].add(other)
+            elif min(verdict.shares) == 1:
+                near_misses[one].append((verdict.score, other))
+                if verdict.score > _CLEARLY_DIFFERENT:
+                    unlike[one].add(other)
     matched = sorted(
         matches, key=lambda each: (shown[each], verdicts.quality(each), -each), reverse=True
     )
@@ -42,11 +46,13 @@ def find_groups(pictures: Sequence[int], pairs: Sequence[Pair], verdicts: Verdic
     for member, its in sorted(claims.items(), key=lambda item: min(item[1].values())):
         best, *others = sorted(its, key=its.__getitem__)
         # A blurry copy may fit two originals, and two originals may fit a blurry enlargement.
-        is_clear = not others or its[best].score < _CLEARLY_CLOSER * its[others[0]].score
-        # A faint mark on a resized copy may be what is left of an untried look-alike's digit.
-        untried = unlike[best] - unlike[member] - matches[member]
-        is_doubtful = untried and its[best].resized and its[best].marks
-        if is_clear and not is_doubtful and groups[best].keys().isdisjoint(unlike[member]):
+        rivals = [its[other] for other in others]
+        if its[best].resized:  # which may have hidden what tells the best from its look-alikes
+            closest = [other for _, other in sorted(near_misses[best]) if other != member]
+            tried = verdicts.of([_pair(member, other) for other in closest[:_RIVALS]])
+            rivals += [verdict for verdict in tried if verdict.score <= 1]
+        is_clear = all(its[best].score < _CLEARLY_CLOSER * rival.score for rival in rivals)
+        if is_clear and groups[best].keys().isdisjoint(unlike[member]):
             groups[best][member] = its[best]
         else:
             groups[member] = {member: _SAME}
@@ -69,9 +75,13 @@ def _claim(
     while members := sorted(each for each in frontier - seen if each not in groups):
         seen.update(members)
         frontier = set()
-        pairs = [(min(best, member), max(best, member)) for member in members]
+        pairs = [_pair(best, member) for member in members]
         for member, verdict in zip(members, verdicts.of(pairs), strict=True):
             if verdict.covers(best > member):
                 if member not in claims:
                     frontier |= matches[member]
                 claims[member][best] = verdict
+
+
+def _pair(one: int, other: int) -> Pair:
+    return min(one, other), max(one, other)

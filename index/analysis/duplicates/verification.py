@@ -29,8 +29,8 @@ _MIN_MARK = 0.7  # a pixel's score
 _FLOOR, _PER_NOISE, _PER_CONTRAST = 2, 7, 0.07
 _MAX_JITTER = 0.16  # pixels
 _MAX_JPEG_NOISE, _MAX_NOISE, _MAX_SHIFT = 2.5, 4, 2.5  # grey levels
-# Of a faint picture's own variation. Among many tiles of sea, some crop of one fits another.
-_MAX_LOST, _MAX_LOST_BY_CROP = 0.7, 0.45
+# Of a faint picture's own variation. Among many tiles of sea, some turn or crop of one fits another.
+_MAX_LOST, _MAX_LOST_BY_POSE = 0.7, 0.45
 _BLANK = 0.2  # grey levels of variation, under which only size and colour are left to compare
 
 
@@ -64,15 +64,19 @@ def verify(read: Callable[[int], list[Planes]], poses: list[Pose]) -> Verdict:
     second = second.oriented(orientation)
     is_large = max(*first.size, *second.size) > PREVIEW
     fit = align if is_large or margins.any() else Overlay
-    verdict = _judge(first, second, overlay := fit(first, second, margins, PREVIEW), PREVIEW)
+    overlay = fit(first, second, margins, PREVIEW)
+    verdict = _verdict(first, second, overlay, orientation, PREVIEW)
     if is_large and verdict.score < _PLAINLY_DIFFERENT:
         first, second = read(MAX_SIDE)
         second = second.oriented(orientation)
-        verdict = _judge(first, second, align(first, second, overlay.margins, MAX_SIDE), MAX_SIDE)
-    return verdict._replace(orientation=orientation)
+        overlay = align(first, second, overlay.margins, MAX_SIDE)
+        verdict = _verdict(first, second, overlay, orientation, MAX_SIDE)
+    return verdict
 
 
-def _judge(first: Planes, second: Planes, luma: Overlay, max_side: int) -> Verdict:
+def _verdict(
+    first: Planes, second: Planes, luma: Overlay, orientation: int, max_side: int
+) -> Verdict:
     sizes = first.size_within(luma.margins), second.size_within(-luma.margins)
     slack = 1.2 / np.minimum(*sizes).clip(32, PREVIEW)
     kept = np.array([shares_within(luma.margins), shares_within(-luma.margins)])
@@ -85,14 +89,18 @@ def _judge(first: Planes, second: Planes, luma: Overlay, max_side: int) -> Verdi
         return UNRELATED
 
     score, excess = _compare(luma, _jitter(luma) if resized else 0)
-    may_lose = luma.variation * (_MAX_LOST if is_whole else _MAX_LOST_BY_CROP) + 0.05
+    may_lose = (
+        luma.variation * (_MAX_LOST if is_whole and not orientation else _MAX_LOST_BY_POSE) + 0.05
+    )
     score = max(score, np.hypot(luma.error, luma.difference.mean() / 2) / may_lose)
     if score <= 1:
         for plane in (1, 2):
             score = max(score, _compare(Overlay(first, second, luma.margins, max_side, plane))[0])
 
     first_share, second_share = kept.prod(axis=1).tolist()
-    return Verdict(float(score), 0, (first_share, second_share), resized, _marks(excess, luma))
+    return Verdict(
+        float(score), orientation, (first_share, second_share), resized, _marks(excess, luma)
+    )
 
 
 def _jitter(overlay: Overlay) -> float:

@@ -133,15 +133,14 @@ def test_a_screenshot_is_found_with_half_its_title_bar(empty, add):
     assert groups(empty) == [["whole.png", "part.jpg"]]
 
 
-def test_a_faint_mark_counts_while_a_look_alike_is_untried():
-    same, unlike = Verdict(0.9, 0, (1, 1), resized=True, marks="7f"), Verdict(8, 0, (1, 1))
-
-    def largest_group(known):
-        judged = SimpleNamespace(of=lambda pairs: [*map(known.get, pairs)], quality=lambda n: -n)
-        return max(map(len, find_groups([0, 1, 2], [*known], judged)))
-
-    assert largest_group({(0, 1): unlike, (0, 2): same}) == 1
-    assert largest_group({(0, 1): unlike, (0, 2): same, (1, 2): unlike}) == 2
+@pytest.mark.parametrize(("with_look_alike", "grouped"), [(0.8, 1), (3, 2)])
+def test_a_resized_copy_is_tried_on_its_originals_look_alike(with_look_alike, grouped):
+    scores = {(0, 1): 8, (0, 2): 0.7, (1, 2): with_look_alike}
+    known = SimpleNamespace(
+        of=lambda pairs: [Verdict(scores[pair], 0, (1, 1), resized=2 in pair) for pair in pairs],
+        quality=lambda picture: -picture,
+    )
+    assert max(map(len, find_groups([0, 1, 2], [(0, 1), (0, 2)], known))) == grouped
 
 
 def test_a_full_stop_shows_on_a_large_page(empty, add):
