@@ -127,6 +127,9 @@ class Backend(Protocol):
     def maintain(self, wait: bool) -> None:
         """After writes: renew whatever they have made stale."""
 
+    def is_warm(self) -> bool:
+        """Whether a plain search has nothing to load, and no server to wait for."""
+
     def warm_up(self) -> None: ...
 
     def is_replaced(self) -> bool:

@@ -297,6 +297,9 @@ class Collection:
         summary = {"name": self.name, **self._backend.summary()}
         return model_info(self.embedder) | {"collection": summary}
 
+    def is_warm(self) -> bool:
+        return self._backend.is_warm()
+
     def warm_up(self) -> None:
         """Load the index now, so that no search waits for it, and have its files checked."""
         self._backend.warm_up()

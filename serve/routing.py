@@ -6,7 +6,7 @@ import os
 import sys
 import time
 from collections.abc import Callable, Coroutine
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor
 from functools import wraps
 from typing import Any, Literal
 
@@ -21,7 +21,6 @@ from serve.forms import ParsedRequest, check_once, read_fields
 
 MAX_WAITING = 256
 BATCH_THREADS = 64  # for as many callers to share a GPU's batch
-_QUICK_SECONDS = 0.01
 
 Pace = Literal["quick", "usual", "slow"]
 
@@ -58,8 +57,8 @@ def in_threads(
     """Give a route threads and a queue of its own, so that a slow one cannot hold up the rest.
 
     `pace` gets the route's arguments. Slow requests take turns on one more thread: several would
-    crowd out the others. For a quick one the event loop stands still, since it would otherwise take
-    the interpreter's lock at each call into SQLite or NumPy, and cut the rate to a third.
+    crowd out the others. Quick ones run on the event loop: in a thread they would trade the
+    interpreter's lock with it at each call into SQLite or NumPy, at a third of the rate.
     """
     usual = ThreadPoolExecutor(count, initializer=_give_way if background else None)
     slow, waiting = ThreadPoolExecutor(1, initializer=_give_way), 0
@@ -74,14 +73,13 @@ def in_threads(
         @wraps(work)
         async def enqueue(**arguments: Any) -> Response:
             nonlocal waiting
+            if (expected := pace(**arguments)) == "quick":
+                return respond(**arguments)
             if waiting >= MAX_WAITING:
                 raise HTTPException(429, f"{MAX_WAITING} requests are waiting: try again shortly")
-            expected, waiting = pace(**arguments), waiting + 1
+            threads, waiting = slow if expected == "slow" else usual, waiting + 1
             try:
-                future = (slow if expected == "slow" else usual).submit(respond, **arguments)
-                if expected == "quick" and wait([future], _QUICK_SECONDS).done:
-                    return future.result()
-                return await asyncio.wrap_future(future)
+                return await asyncio.wrap_future(threads.submit(respond, **arguments))
             finally:
                 waiting -= 1
 

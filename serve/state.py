@@ -8,7 +8,6 @@ from fastapi import Depends, Request
 
 from embed.embedder import Device, Embedder
 from embed.model import load_model
-from index.backend import is_url
 from index.collection import Collection, exists, model_info
 from index.metadata import Json
 
@@ -16,7 +15,6 @@ from index.metadata import Json
 class State:
     def __init__(self) -> None:
         self._name = os.environ.get("LOOKALIKE_COLLECTION") or "default"
-        self.is_local = not is_url(self._name)
         self._device = cast(Device, os.environ.get("LOOKALIKE_DEVICE") or "auto")
         self._lock = threading.Lock()
         self._opened: Collection | None = None
@@ -45,6 +43,10 @@ class State:
             if self._newest is None or self._newest.model != model:
                 self._newest = Embedder(model, self._device)
             return self._newest
+
+    def is_warm(self) -> bool:
+        opened = self._opened
+        return opened is not None and opened.is_warm() and not opened.is_replaced()
 
     def warm_up(self) -> None:
         if (embedder := self.embedder()) is not self._warm:

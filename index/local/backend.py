@@ -105,6 +105,11 @@ class Local(Records):
         if wait or self.count() <= _MAX_MAINTAINED_AT_ONCE:
             self._maintenance.wait()
 
+    def is_warm(self) -> bool:
+        with self._connections.transaction() as (_, version):
+            is_indexed = bool(version.live.snapshot) or version.images <= snapshot.EXACT_UP_TO
+            return is_indexed and self._searcher.has_seen(version)
+
     def warm_up(self) -> None:
         with suppress(NotFoundError):
             self.search(None, "", 1, None)  # which catches up before it finds no such id

@@ -212,6 +212,9 @@ class Milvus:
         rows = [{"key": f"{n:05}", "text": "", "embedding": c} for n, c in enumerate(centroids)]
         self._model.write("upsert", rows)
 
+    def is_warm(self) -> bool:
+        return False
+
     def warm_up(self) -> None:
         self.count()
 

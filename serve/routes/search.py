@@ -15,7 +15,8 @@ router = APIRouter(route_class=Route)
 def _pace(fields: requests.Search, state: Served) -> Pace:
     if fields.k > 500:
         return "slow"
-    return "quick" if state.is_local and not fields.image else "usual"
+    is_plain = fields.k <= 100 and not (fields.image or fields.filter)
+    return "quick" if is_plain and state.is_warm() else "usual"
 
 
 @router.post("/search", response_model=responses.Results)

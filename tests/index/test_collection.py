@@ -180,3 +180,11 @@ def test_without_prototypes_clusters_come_from_k_means(folder, opener):
         for member in collection.cluster(cluster["id"])["members"]:
             [best] = collection.assign(folder.parent / member["id"], k=1)["clusters"]
             assert best == {"id": cluster["id"], "score": pytest.approx(member["score"], abs=1e-5)}
+
+
+def test_it_is_warm_only_while_a_search_has_nothing_to_load(collection, opener, name):
+    assert not collection.is_warm()
+    collection.warm_up()
+    assert collection.is_warm() == (name == "default")
+    opener().delete(["photos/0/0.png"])
+    assert not collection.is_warm()

@@ -29,7 +29,7 @@ _MIN_MARK = 0.7  # a pixel's score
 _FLOOR, _PER_NOISE, _PER_CONTRAST = 2, 7, 0.07
 _MAX_JITTER = 0.16  # pixels
 _MAX_JPEG_NOISE, _MAX_NOISE, _MAX_SHIFT = 2.5, 4, 2.5  # grey levels
-# Of a faint picture's own variation. Among many tiles of sea, some turn or crop of one fits another.
+# Of a faint picture's own variation. Among tiles of sea, some turn or crop of one fits another.
 _MAX_LOST, _MAX_LOST_BY_POSE = 0.7, 0.45
 _BLANK = 0.2  # grey levels of variation, under which only size and colour are left to compare
 

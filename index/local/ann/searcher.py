@@ -50,6 +50,9 @@ class Searcher:
                 self._searches -= 1
                 self._change.notify()
 
+    def has_seen(self, version: Version) -> bool:
+        return version == self._version
+
     def nearest(
         self, store: Store, space: Space, query: Vectors, k: int, wanted: Filter | None
     ) -> tuple[Rows, Vectors]:
