@@ -123,6 +123,8 @@ def best_pose(first: Planes, second: Planes, guesses: list[Pose]) -> Pose | None
                 fits.append((cost, Pose(orientation, overlay.margins)))
         fits.sort(key=lambda fit: fit[0])
         poses = [pose for cost, pose in fits if cost < 1.5 * fits[0][0]]
+        if side >= min(max(first.size), max(second.size)):  # nothing finer is left to see
+            break
     return poses[0] if poses else None
 
 
