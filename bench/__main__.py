@@ -99,7 +99,7 @@ def http(web: Web, camera: Camera, small: Small, as_json: AsJson = False) -> Non
 @app.command()
 def growth(
     images: Images,
-    size: Annotated[int, typer.Option(help="The usual number of images.", min=1000)] = 10_000,
+    size: Annotated[int, typer.Option(help="The usual number of images.", min=2000)] = 10_000,
     as_json: AsJson = False,
 ) -> None:
     """Every command and route on crops of the images, at a usual size and at ten times that."""
