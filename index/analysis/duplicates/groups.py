@@ -19,7 +19,7 @@ _RIVALS = 3
 
 def find_groups(pictures: Sequence[int], pairs: Sequence[Pair], verdicts: Verdicts) -> list[Group]:
     """A picture without copies is a group of one."""
-    matches, unlike = defaultdict[int, set[int]](set), defaultdict[int, set[int]](set)
+    matches = defaultdict[int, set[int]](set)
     near_misses = defaultdict[int, list[tuple[float, int]]](list)
     shown = dict.fromkeys(pictures, 1.0)  # of the fullest picture that it was cropped from
     for pair, verdict in zip(pairs, verdicts.of(pairs), strict=True):
@@ -30,8 +30,6 @@ def find_groups(pictures: Sequence[int], pairs: Sequence[Pair], verdicts: Verdic
                 matches[one].add(other)
             elif min(verdict.shares) == 1:
                 near_misses[one].append((verdict.score, other))
-                if verdict.score > _CLEARLY_DIFFERENT:
-                    unlike[one].add(other)
     matched = sorted(
         matches, key=lambda each: (shown[each], verdicts.quality(each), -each), reverse=True
     )
@@ -52,7 +50,8 @@ def find_groups(pictures: Sequence[int], pairs: Sequence[Pair], verdicts: Verdic
             tried = verdicts.of([_pair(member, other) for other in closest[:_RIVALS]])
             rivals += [verdict for verdict in tried if verdict.score <= 1]
         is_clear = all(its[best].score < _CLEARLY_CLOSER * rival.score for rival in rivals)
-        if is_clear and groups[best].keys().isdisjoint(unlike[member]):
+        unlike = [other for score, other in near_misses[member] if score > _CLEARLY_DIFFERENT]
+        if is_clear and groups[best].keys().isdisjoint(unlike):
             groups[best][member] = its[best]
         else:
             groups[member] = {member: _SAME}
