@@ -65,6 +65,15 @@ def test_bentomls_access_log_tracing_and_cors_work_once_turned_on(home, photos):
         wait_for(lambda: re.search(logged, client.log.read_text()), client.process, seconds=10)
 
 
+def test_the_access_log_works_without_tracing(home):
+    write_toy_model()
+    overrides = json.dumps({"services": {"lookalike": {"logging": {"access": {"enabled": True}}}}})
+    with serving(home, BENTOML_CONFIG_OVERRIDES=overrides) as client:
+        assert client.get("/info").is_success
+        logged = r"path=/info.*status=200"
+        wait_for(lambda: re.search(logged, client.log.read_text()), client.process, seconds=10)
+
+
 def test_concurrent_callers_each_get_their_own_answer(client, photos):
     def nearest(path):
         return client.post("/search", files={"image": path.read_bytes()}).json()["results"][0]["id"]
