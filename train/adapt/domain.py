@@ -45,6 +45,8 @@ class Domain(NamedTuple):
         """How far to move from the starting weights to the trained ones."""
         if self.foreignness is None:
             return None
+        if self.suits_a_small_size:  # at which the start is not worth keeping
+            return 1.0
         return round(_ramp(self.images, _TOO_FEW, _ENOUGH) * (1 + self.foreignness) / 2, 2)
 
     @property

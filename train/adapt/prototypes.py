@@ -14,7 +14,8 @@ from torch import Tensor, nn
 
 from train.adapt.features import nearest
 
-_NEIGHBOURS = 10
+_MIN_NEIGHBOURS, _MAX_NEIGHBOURS = 2, 10
+_IMAGES_PER_NEIGHBOUR = 50  # in a small sample, further neighbours are of other kinds
 _REFINEMENTS = 10
 
 
@@ -36,7 +37,7 @@ def consolidate(embeddings: Tensor, winners: Tensor, images: int) -> Tensor:
 
     `images` is the size of the whole folder: a larger one keeps finer clusters.
     """
-    labels = _merge(embeddings, _renumber(winners), min_lift=max(1.5, sqrt(images) / 20))
+    labels = _merge(embeddings, _renumber(winners), min_lift=max(1.5, sqrt(images) / 30))
     embeddings = F.normalize(embeddings)
     if labels.max() == 0:  # one cluster would say nothing
         labels = _renumber(embeddings @ embeddings[0] < (embeddings @ embeddings[0]).mean())
@@ -55,7 +56,8 @@ def _merge(embeddings: Tensor, labels: Tensor, min_lift: float) -> Tensor:
     groups = int(labels.max()) + 1
     if groups == 1:
         return labels
-    neighbours = nearest(embeddings, min(_NEIGHBOURS, len(labels) // 8))
+    k = min(max(_MIN_NEIGHBOURS, len(labels) // _IMAGES_PER_NEIGHBOUR), _MAX_NEIGHBOURS)
+    neighbours = nearest(embeddings, k)
     pairs = labels[:, None] * groups + labels[neighbours]
     links = pairs.flatten().bincount(minlength=groups**2).view(groups, groups).double()
     links = links + links.T

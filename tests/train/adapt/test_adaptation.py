@@ -78,6 +78,16 @@ def test_rare_kinds_keep_their_own_clusters():
     assert adjusted_rand_score(kinds[100:], rare) == 1
 
 
+def test_rare_kinds_that_resemble_each_other_stay_apart_in_a_small_folder():
+    kinds = torch.cat([torch.zeros(100, dtype=torch.long), 1 + torch.arange(24) // 3])
+    embeddings = 0.25 * torch.randn(124, 32)
+    embeddings[:100, 0] -= 1
+    embeddings[100:] = 0.1 * embeddings[100:] + 0.5 * torch.eye(32)[kinds[100:]] + torch.eye(32)[0]
+    winners = torch.cat([20 + torch.arange(100) // 5, kinds[100:]])
+    rare = (embeddings[100:] @ consolidate(embeddings, winners, images=124).T).argmax(dim=1)
+    assert adjusted_rand_score(kinds[100:], rare) == 1
+
+
 def test_a_varied_folder_is_never_one_cluster():
     kinds = torch.arange(40) % 2
     embeddings = torch.eye(8)[kinds] + 0.05 * torch.randn(40, 8)

@@ -39,4 +39,5 @@ def test_a_few_familiar_images_leave_the_stock_model_as_it_is():
     assert [domain.adaptation for domain in (few, many, foreign)] == [0, 0.5, 0]
     assert [domain.trust for domain in (few, many, foreign)] == [0, 0.7, 0.5]
     assert not any(domain.suits_a_small_size for domain in (few, many, foreign))
-    assert Domain(False, 0.5, 1000).suits_a_small_size
+    tiles = Domain(False, 0.5, 1000)
+    assert (tiles.suits_a_small_size, tiles.adaptation) == (True, 1)
