@@ -3,6 +3,7 @@ service: serve.service:Lookalike
 include:
   - /embed/**/*.py
   - /index/**/*.py
+  - /lookalike/*.py
   - /serve/**/*.py
   - /serve/static/*
 python:

@@ -16,7 +16,7 @@ from embed.evaluation.labels import find_labelled
 from embed.evaluation.metrics import Labelled, retrieval
 from embed.model import load_model
 from embed.system.console import say
-from train.models.backbones import cached_weights
+from train.models.catalogue import cached_weights
 
 
 def measure(weights: Path | None) -> Iterator[Row]:

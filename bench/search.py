@@ -65,7 +65,7 @@ def _against_autofaiss(name: str, stored: Vectors, queries: Vectors) -> Iterator
     # The files that are read into memory. The vectors are mapped, and the system may drop them.
     held = sum(f.stat().st_size for f in store.folder.glob("index/*/*") if f.suffix != ".f32")
     rate, recall = _time(
-        lambda query: searcher.neighbours.nearest(query, 10)[0], queries, truth + 1
+        lambda query: searcher.neighbours.nearest(query[None], 10)[0][0], queries, truth + 1
     )
 
     with TemporaryDirectory() as scratch:

@@ -1,14 +1,17 @@
 """A model ready to embed images."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from functools import partial
+import threading
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
 from typing import TYPE_CHECKING, Generic, Literal, NamedTuple
+from weakref import WeakValueDictionary
 
 import numpy as np
 
 from embed.decode import Decoded, Pixels, Source, Sources, decode, decode_all
 from embed.errors import LookalikeError, SetupError
 from embed.images.files import Report
+from embed.inputs import ImageLike, to_sources
 from embed.model import Model
 from embed.outputs import Outputs
 from embed.runtime.batcher import Batcher
@@ -41,15 +44,18 @@ class Embedder:
     def __str__(self) -> str:
         return f"model {self.model.name} ({self.precision}) on {self._loaded.engine}"
 
-    def embed(self, images: Sequence[Source]) -> Outputs:
+    def embed(self, images: Iterable[ImageLike]) -> Outputs:
         """Embed every image, or raise for the first that is broken."""
-        if not images:
+
+        def decoded(source: Source) -> tuple[Source, Decoded]:
+            return source, decode(source, self.model.preprocessing)
+
+        first = [*islice(sources := to_sources(images), 2)]
+        if not first:
             raise LookalikeError("there are no images to embed")
-        decode_one = partial(decode, preprocessing=self.model.preprocessing)
-        if len(images) == 1:
-            return self.run(decode_one(images[0]).pixels[None])
-        decoded = map_ahead(decode_one, images, ahead=2 * CORES)
-        batches = self._in_batches(zip(images, decoded, strict=True))
+        if len(first) == 1:
+            return self.run(decoded(first[0])[1].pixels[None])
+        batches = self._in_batches(map_ahead(decoded, chain(first, sources), ahead=2 * CORES))
         return Outputs.joined(batch.outputs for batch in batches)
 
     def stream(self, sources: Iterable[Sources], report: Report = say) -> Iterator[Batch[Sources]]:
@@ -76,6 +82,19 @@ class Embedder:
     def _infer(self, pixels: Pixels, cores: int) -> Outputs:
         with stage("infer", len(pixels)):
             return self._loaded(pixels, cores)
+
+
+_in_use: WeakValueDictionary[object, Embedder] = WeakValueDictionary()
+_loading = threading.Lock()
+
+
+def shared_embedder(model: Model, device: Device) -> Embedder:
+    """A model is loaded once for all in this process who hold on to it."""
+    key = model.file("fp32"), model.created, model.fingerprint, device
+    with _loading:
+        if (embedder := _in_use.get(key)) is None:
+            embedder = _in_use[key] = Embedder(model, device)
+        return embedder
 
 
 def _load(model: Model, device: Device) -> "OnCpu | OnCuda":

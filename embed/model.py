@@ -2,6 +2,7 @@
 
 import json
 import os
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from datetime import datetime
 from functools import cache
@@ -83,3 +84,20 @@ def all_models() -> list[Model]:
             if os.access(folder_of("model", name) / "fp32.onnx", os.F_OK):
                 _say_once(f"skipping the model {name!r}: {error}")
     return sorted(models, key=lambda model: model.created, reverse=True)
+
+
+def run_of(model: Model) -> str | None:
+    """The run that made it, if that has finished.
+
+    A model from another home may name a run that is not its own.
+    """
+    with suppress(LookalikeError, OSError, ValueError, KeyError):
+        folder = folder_of("run", model.provenance["run"])
+        paths = {"weights": None, "eval": None}  # which a model does not record
+        settings = json.loads((folder / "run.json").read_bytes())["settings"] | paths
+        recorded = model.provenance["settings"] | paths
+        if (folder / "finished").exists() and all(
+            settings[name] == recorded[name] for name in settings.keys() & recorded.keys()
+        ):
+            return folder.name
+    return None

@@ -7,7 +7,7 @@ from embed.decode import Source
 from embed.outputs import Outputs, Vectors
 from index.export import Part
 from index.files import File
-from index.filters import Filter
+from index.filters import Filter, Test
 from index.metadata import Json, Patch
 
 
@@ -78,9 +78,17 @@ class Backend(Protocol):
 
     def binding(self) -> Binding: ...
 
-    def count(self) -> int: ...
+    def count(self, wanted: Filter | None = None) -> int: ...
+
+    def has(self, test: Test) -> bool:
+        """Whether any image passes."""
 
     def ids(self) -> list[str]: ...
+
+    def images(self, wanted: Filter | None, shown: slice = slice(0, None)) -> Iterator[Json]:
+        """The id and the metadata of those that pass, in a fixed order."""
+
+    def embeddings(self, fingerprint: str | None, ids: Sequence[str]) -> Vectors: ...
 
     def files_of(self, ids: list[str]) -> dict[str, File]:
         """Of those ids that are there."""
@@ -109,16 +117,18 @@ class Backend(Protocol):
 
     def delete(self, ids: Sequence[str]) -> int: ...
 
+    def delete_where(self, wanted: Filter) -> int: ...
+
     def search(
-        self, fingerprint: str | None, query: Vectors | str, k: int, wanted: Filter | None
-    ) -> list[Json]:
-        """From an embedding or a stored id."""
+        self, fingerprint: str | None, queries: Vectors | list[str], k: int, wanted: Filter | None
+    ) -> list[list[Json]]:
+        """From each embedding, or each stored id."""
 
     def cluster_scores(self, fingerprint: str, outputs: Outputs) -> Vectors: ...
 
-    def clusters(self, limit: int, offset: int) -> Json: ...
+    def clusters(self, shown: slice) -> Json: ...
 
-    def cluster(self, cluster: int, limit: int, offset: int) -> Json: ...
+    def cluster(self, cluster: int, shown: slice) -> Json: ...
 
     def parts(self) -> Iterator[Part]: ...
 

@@ -1,10 +1,12 @@
-"""Embeddings out to a NumPy or Parquet file, a part at a time."""
+"""Embeddings out to a NumPy or Parquet file, a part at a time, or to an Arrow table."""
 
+import json
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryFile
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,6 +14,7 @@ from embed.errors import LookalikeError
 from embed.outputs import Vectors
 from embed.system.atomic import atomically
 from embed.system.parallel import in_lists
+from index.metadata import as_columns
 
 _ROW_GROUP = 4096
 
@@ -35,6 +38,27 @@ def write_export(file: Path, parts: Iterable[Part], dim: int) -> int:
         parts, dim = chain([first], parts), first.embeddings.shape[1]
     with atomically(file) as draft:
         return (_write_npz if file.suffix == ".npz" else _write_parquet)(draft, parts, dim)
+
+
+def to_table(parts: list[Part], dim: int) -> Any:
+    import pyarrow as arrow
+
+    def column(values: list[Any]) -> Any:
+        """Arrow has one type for a column, so a field of several holds their JSON."""
+        kinds = {float if type(value) is int else type(value) for value in values}
+        with suppress(arrow.ArrowException):
+            if len(kinds - {type(None)}) < 2:
+                return arrow.array(values)
+        return arrow.array([v if v is None else json.dumps(v, ensure_ascii=False) for v in values])
+
+    vector = arrow.list_(arrow.float32(), dim := parts[0].embeddings.shape[1] if parts else dim)
+    chunks = (arrow.FixedSizeListArray.from_arrays(p.embeddings.ravel(), dim) for p in parts)
+    own = {
+        "id": arrow.chunked_array([part.ids for part in parts], arrow.string()),
+        "embedding": arrow.chunked_array([*chunks], vector),
+    }
+    fields = as_columns([json.loads(text) for _, _, text in _rows(parts)], taken=own)
+    return arrow.table(own | {name: column(values) for name, values in fields.items()})
 
 
 def _write_npz(file: Path, parts: Iterable[Part], dim: int) -> int:

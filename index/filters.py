@@ -1,11 +1,13 @@
 """Filters in MongoDB's style, parsed into tests of single fields."""
 
 import json
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal, NamedTuple
 
 from embed.errors import LookalikeError
-from index.metadata import Value, to_value
+from index.metadata import Value, to_plain, to_value
 
+ID = "$id"  # the key of an image's own id, which no field in a filter can have
 MAX_DEPTH = 16
 MAX_TESTS = 256
 MAX_VALUES = 10_000
@@ -32,12 +34,25 @@ Filter = Test | Group
 
 def parse_filter(conditions: object) -> Filter:
     parsed = _document(conditions, 0)
-    tests = _tests(parsed)
+    tests = [test for test in _tests(parsed) if test.key != ID]
     if len(tests) > MAX_TESTS or sum(len(test.values) for test in tests) > MAX_VALUES:
         raise LookalikeError(
             f"a filter is limited to {MAX_TESTS} conditions and {MAX_VALUES:,} values"
         )
     return parsed
+
+
+def optional_filter(conditions: object) -> Filter | None:
+    return None if conditions in (None, {}) else parse_filter(conditions)
+
+
+def each_test(wanted: Filter | None, negated: bool = False) -> Iterator[tuple[Test, bool]]:
+    """Each test, and whether an image has to fail it."""
+    if isinstance(wanted, Test):
+        yield wanted, negated
+    elif wanted:
+        for part in wanted.parts:
+            yield from each_test(part, negated != (wanted.passes_if == "none"))
 
 
 def _document(conditions: object, depth: int) -> Group:
@@ -72,14 +87,13 @@ def _operation(key: str, operator: str, operand: object, depth: int) -> Filter:
         test = _among(key, _list(operator, operand) if operator.endswith("in") else [operand])
         return Group("none", [test]) if operator.startswith("$n") else test
     if operator in _COMPARISONS:
-        value = to_value(operand)
-        if isinstance(value, bytes):
+        if isinstance(to_value(operand), bytes):
             raise LookalikeError(f"{operator} in a filter takes a number or text")
-        return Test(key, _COMPARISONS[operator], (value,))
+        return _test(key, _COMPARISONS[operator], [operand])
     if operator == "$exists":
-        if not isinstance(operand, bool):
+        if not isinstance(to_plain(operand), bool):
             raise LookalikeError("$exists in a filter takes true or false")
-        return Group("any" if operand else "none", [Test(key, "exists", ())])
+        return Group("any" if operand else "none", [_test(key, "exists", [])])
     if operator == "$not":
         return Group("none", [_field(key, operand, depth + 1)])
     raise LookalikeError(
@@ -88,16 +102,25 @@ def _operation(key: str, operator: str, operand: object, depth: int) -> Filter:
     )
 
 
-def _among(key: str, items: list[object]) -> Test:
+def _among(key: str, items: list[object]) -> Filter:
     if any(isinstance(item, list | dict) for item in items):
         raise LookalikeError(
             f"the filter on {key!r:.100} takes single values: for several, use $in"
         )
-    return Test(key, "in", tuple(map(to_value, items)))
+    return _test(key, "in", items)
+
+
+def _test(key: str, operator: str, operands: Sequence[object]) -> Filter:
+    """An image's id counts as one more value of its field `id`."""
+    test = Test(key, operator, tuple(map(to_value, operands)))
+    ids = tuple(str(operand) for operand in operands if isinstance(operand, str))
+    if key == "id" and (ids or operator == "exists"):
+        return Group("any", [Test(ID, operator, ids), test])
+    return test
 
 
 def _list(operator: str, operand: object) -> list[object]:
-    if not isinstance(operand, list | tuple):
+    if isinstance(operand, str | bytes | dict) or not isinstance(operand, Iterable):
         raise LookalikeError(f"{operator} in a filter takes a list")
     return list(operand)
 

@@ -1,6 +1,7 @@
 """Limits on what a caller asks of a collection."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 
@@ -8,7 +9,10 @@ from embed.errors import LookalikeError, NotFoundError
 from embed.outputs import Vectors
 
 MAX_RESULTS = 10_000
+MAX_RESULTS_IN_ALL = 1_000_000  # of several queries
 MAX_ID_CHARACTERS = 4096
+
+_FAR = 2**40
 
 
 def check_id(image_id: str) -> None:
@@ -22,17 +26,32 @@ def no_such_image(image_id: str) -> NotFoundError:
     return NotFoundError(f"no image has the id {image_id!r}")
 
 
-def unit_vector(numbers: Sequence[float], dim: int) -> Vectors:
+def listed_ids(name: str, ids: Iterable[str], limit: float = MAX_RESULTS) -> list[str]:
+    """One id stands for a list of it."""
+    listed = [ids] if isinstance(ids, str) or not isinstance(ids, Iterable) else [*ids]
+    if len(listed) > limit:
+        raise LookalikeError(f"{name} is limited to {limit:,} ids")
+    for image_id in listed:
+        check_id(image_id)
+    return [*map(str, listed)]
+
+
+def unit_vectors(rows: Any, dim: int) -> Vectors:
     try:
-        vector = np.asarray(numbers, np.float64)
+        vectors = np.asarray(rows if hasattr(rows, "shape") else [*rows], np.float64)
     except (TypeError, ValueError, OverflowError):
-        raise LookalikeError("the vector must be a list of numbers") from None
-    if vector.shape != (dim,):
-        raise LookalikeError(f"the vector must have {dim} numbers, not {vector.size}")
-    if not (np.isfinite(vector).all() and vector.any()):
-        raise LookalikeError("the vector must be finite, and not all zeros")
-    vector = vector / np.abs(vector).max()  # so that the squares neither overflow nor vanish
-    return np.asarray(vector / np.linalg.norm(vector), np.float32)
+        raise LookalikeError(f"a vector must be a list of {dim} numbers") from None
+    if vectors.shape == (0,):
+        return np.empty((0, dim), np.float32)
+    if vectors.shape[1:] != (dim,):
+        found = " × ".join(map(str, vectors.shape[1:] or [1]))
+        raise LookalikeError(f"a vector must have {dim} numbers, not {found}")
+    peaks = np.abs(vectors).max(axis=1, keepdims=True)
+    if not (np.isfinite(peaks).all() and peaks.all()):
+        raise LookalikeError("a vector must be finite, and not all zeros")
+    vectors = vectors / peaks  # so that the squares neither overflow nor vanish
+    vectors /= np.sqrt(np.square(vectors).sum(axis=1, keepdims=True))
+    return np.ascontiguousarray(vectors, np.float32)
 
 
 def check_range(name: str, value: float, low: int = 1, high: int = MAX_RESULTS) -> None:
@@ -40,7 +59,9 @@ def check_range(name: str, value: float, low: int = 1, high: int = MAX_RESULTS) 
         raise LookalikeError(f"{name} must be from {low} to {high:,}, not {value}")
 
 
-def page(limit: int, offset: int) -> slice:
-    check_range("limit", limit)
-    check_range("offset", offset, low=0, high=2**40)
-    return slice(offset, offset + limit)
+def page(limit: int | None, offset: int) -> slice:
+    """Without a limit, all the rest."""
+    if limit is not None:
+        check_range("limit", limit)
+    check_range("offset", offset, low=0, high=_FAR)
+    return slice(int(offset), int(offset + (limit or _FAR)))

@@ -3,8 +3,11 @@
 import json
 import math
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
+from datetime import date
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from embed.errors import LookalikeError
 
@@ -47,7 +50,7 @@ def to_text(metadata: object) -> str:
     if CLUSTER in metadata:
         raise LookalikeError(f"filters use the name {CLUSTER!r}: give that field another")
     list(fields_of(metadata))
-    text = json.dumps(metadata, ensure_ascii=False, separators=(",", ":"))
+    text = json.dumps(metadata, ensure_ascii=False, separators=(",", ":"), default=to_plain)
     if len(text.encode(errors="replace")) > MAX_BYTES:
         raise LookalikeError("metadata is limited to 64 KiB for an image")
     return text
@@ -62,16 +65,52 @@ def fields_of(item: object, path: str = "", depth: int = 0) -> Iterator[tuple[st
             if not isinstance(key, str):
                 raise LookalikeError(f"metadata keys must be text, not {key!r}")
             yield from fields_of(inner, f"{path}.{key}" if depth else key, depth + 1)
-    elif isinstance(item, list | tuple):
+    elif isinstance(item, list | tuple) or (isinstance(item, np.ndarray) and item.ndim):
         for inner in item:
             yield from fields_of(inner, path, depth + 1)
     else:
         yield str(to_value(path)), to_value(item)
 
 
+def as_columns(records: Sequence[Json], taken: Container[str]) -> dict[str, list[Any]]:
+    """A column for each field of some images' metadata, under a name that is not `taken`."""
+    columns: dict[str, list[Any]] = {}
+
+    def fill(row: int, fields: Json, path: str) -> None:
+        for key, value in fields.items():
+            if isinstance(value, dict):
+                fill(row, value, f"{path}{key}.")
+                continue
+            name = path + key
+            while name in taken or (name in columns and columns[name][row] is not None):
+                name = f"metadata.{name}"
+            if name not in columns:
+                columns[name] = [None] * len(records)
+            columns[name][row] = value
+
+    for row, metadata in enumerate(records):
+        fill(row, metadata, "")
+    return columns
+
+
+def to_plain(item: object) -> Any:
+    """NumPy's values as Python's, and dates as text that sorts."""
+    match item:
+        case np.floating() | np.datetime64():
+            # By its digits, so that a float32 of 0.1 equals 0.1.
+            return float(str(item)) if isinstance(item, np.floating) else str(item)
+        case np.ndarray() if item.ndim:
+            return [*item]
+        case np.generic() | np.ndarray():
+            return item.tolist()
+        case date():
+            return item.isoformat()
+    return item
+
+
 def to_value(item: object) -> Value:
     """SQLite keeps numbers, text and blobs apart, so 1, "1" and true never match each other."""
-    match item:
+    match item := to_plain(item):
         case None | bool():
             return json.dumps(item).encode()
         case str():

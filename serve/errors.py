@@ -18,8 +18,8 @@ OPENAI_PREFIX = "/v1"
 _STATUSES = {
     400: "Something in the request is wrong.",
     401: "The key is missing or wrong.",
-    403: "Without a key, only this machine is served.",
-    404: "No image or cluster has that id.",
+    403: "Without a key, only this machine is served. The read key only reads.",
+    404: "There is no such image, cluster or collection.",
     408: "The request stalled while it was being sent.",
     413: "The request is over a limit of size.",
     429: "Too many requests are waiting; see Retry-After.",

@@ -12,11 +12,11 @@ from embed.errors import LookalikeError
 from index.metadata import Json
 from serve.schemas.requests import FILE_FIELDS, MAX_IMAGES
 
-JSON_IN_FORMS = {"filter", "metadata", "vector", "ids", "unset"}
+JSON_IN_FORMS = {"filter", "metadata", "vector", "vectors", "ids", "unset", "exclude"}
 ALL_JSON = "lookalike.all_json"  # in the scope of a call by BentoML's client, whose forms are so
 
 _MAX_BYTES_IN_MEMORY = 2**20
-_MAX_JSON_VALUES = 2**18  # parsing takes memory by the value, not by the byte
+_MAX_JSON_VALUES = 2**20  # parsing takes memory by the value, not by the byte
 
 
 class ParsedRequest(Request):
@@ -54,7 +54,7 @@ def check_once(fields: ImmutableMultiDict[str, Any]) -> None:
 async def _value(name: str, value: str | UploadFile, all_json: bool) -> Any:
     if isinstance(value, str):
         is_json = name in JSON_IN_FORMS or (all_json and name not in FILE_FIELDS)
-        return _parse(value.encode(), name) if is_json else value
+        return parse_json(value.encode(), name) if is_json else value
     # Pillow asks for a descriptor, which would send even a small upload through the disk.
     small = (value.size or 0) <= _MAX_BYTES_IN_MEMORY
     file = io.BytesIO(await value.read()) if small else value.file
@@ -66,14 +66,16 @@ async def _read_json(request: Request, max_bytes: int) -> Json:
     chunks = request.stream()
     while max(announced, len(body)) <= max_bytes:
         if (chunk := await anext(chunks, None)) is None:
-            if isinstance(fields := _parse(body or b"{}", "a body that is not multipart"), dict):
+            if isinstance(
+                fields := parse_json(body or b"{}", "a body that is not multipart"), dict
+            ):
                 return fields
             raise LookalikeError("a JSON body must be an object")
         body += chunk
     raise HTTPException(413, f"JSON is limited to {max_bytes // 2**20} MiB; send images as a form")
 
 
-def _parse(text: bytes | bytearray, what: str) -> Any:
+def parse_json(text: bytes | bytearray, what: str) -> Any:
     if text.count(b",") > _MAX_JSON_VALUES:
         raise HTTPException(413, f"JSON is limited to {_MAX_JSON_VALUES:,} values")
     try:

@@ -3,12 +3,11 @@
 import asyncio
 import hmac
 import math
-import os
 import re
 import time
 from functools import lru_cache
 from ipaddress import ip_address
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 from starlette.datastructures import Headers
@@ -17,6 +16,7 @@ from starlette.middleware.cors import CORSMiddleware
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from serve import access, links
 from serve.errors import ErrorResponse
 from serve.routes import page
 
@@ -27,18 +27,19 @@ MAX_STALL_SECONDS, MIN_BYTES_PER_SECOND = 15, 1024
 _TOO_LARGE = f"the request is over the limit of {MAX_BODY_BYTES // 2**20} MiB"
 _OF_A_PROXY = re.compile(r"forwarded|via|x-forwarded-.*|.*(real|client|connecting)-ip")
 _PROBES = {"/livez", "/readyz"}
-# No other site may show our images, or have them taken for anything else.
-_HEADERS = [
-    (b"cross-origin-resource-policy", b"same-origin"),
-    (b"x-content-type-options", b"nosniff"),
-]
+_NO_SNIFFING = b"x-content-type-options", b"nosniff"
+
+
+class Rule(NamedTuple):
+    method: str
+    reads: bool  # and so is open to the read key
 
 
 class Guard:
-    def __init__(self, app: ASGIApp, methods: dict[str, str], cors: dict[str, Any]) -> None:
-        """`methods` has every path that is served, and `cors` the user's CORS settings."""
-        self._app, self._methods, self._cors = app, methods, CORSMiddleware(app, **cors)
-        self._key = os.environ.get("LOOKALIKE_API_KEY")
+    def __init__(self, app: ASGIApp, routes: dict[str, Rule], cors: dict[str, Any]) -> None:
+        """`routes` has every path that is served, and `cors` the user's CORS settings."""
+        self._app, self._routes, self._cors = app, routes, CORSMiddleware(app, **cors)
+        self._key, self._read_key = access.keys()
         self._bytes_in_flight = 0
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -68,18 +69,21 @@ class Guard:
 
         async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
-                message["headers"] = [*message["headers"], *_HEADERS]
+                message["headers"] = [*message["headers"], _NO_SNIFFING, policy]
             await send(message)
 
         headers = Headers(scope=scope)
-        objection = self._to_caller(scope, headers) or self._to_request(scope, headers)
+        signed = scope["path"] == links.THUMBNAIL and links.is_signed(scope["query_string"])
+        # No other site may show our images, unless it was given a link.
+        policy = b"cross-origin-resource-policy", b"cross-origin" if signed else b"same-origin"
+        objection = self._to_caller(scope, headers, signed) or self._to_request(scope, headers)
         try:
             await (objection or self._app)(scope, receive_within_limits, send_with_headers)
         finally:
             self._bytes_in_flight -= received
 
-    def _to_caller(self, scope: Scope, headers: Headers) -> Response | None:
-        if not self._key:
+    def _to_caller(self, scope: Scope, headers: Headers, signed: bool) -> Response | None:
+        if not (self._key or self._read_key):
             # A web page can make this machine's browser call us, so its address is not enough.
             host = headers.get("host", "")
             origin = headers.get("origin", f"//{host}")
@@ -93,11 +97,17 @@ class Guard:
                 return None
             return ErrorResponse(403, "only this machine is served unless LOOKALIKE_API_KEY is set")
         offered = headers.get("authorization", "").encode("latin-1")
-        if hmac.compare_digest(offered, f"Bearer {self._key}".encode()):
+        if _is_key(offered, self._read_key):
+            if (rule := self._routes.get(scope["path"])) and not rule.reads:
+                return ErrorResponse(403, f"the read key does not open {scope['path']}")
+            return None
+        if signed or _is_key(offered, self._key):
             return None
         # The page holds no data, and is where a person types the key.
         if scope["path"] == "/" and "text/html" in headers.get("accept", ""):
             response = page.response(401)
+        elif b"&signature=" in scope["query_string"]:
+            response = ErrorResponse(401, "this link has expired, or has been changed")
         else:
             response = ErrorResponse(
                 401, "send the header `Authorization: Bearer KEY`, with the key"
@@ -106,10 +116,9 @@ class Guard:
         return response
 
     def _to_request(self, scope: Scope, headers: Headers) -> Response | None:
-        method = self._methods.get(scope["path"])
-        if method is None:
+        if scope["path"] not in self._routes:
             return ErrorResponse(404, "there is no such route: /docs.json lists them")
-        if scope["method"].replace("HEAD", "GET") != method:
+        if scope["method"].replace("HEAD", "GET") != (method := self._routes[scope["path"]].method):
             response = ErrorResponse(405, f"{scope['path']} takes {method}")
             response.headers["Allow"] = method
             return response
@@ -118,6 +127,10 @@ class Guard:
         if "pickle" in headers.get("content-type", ""):
             return ErrorResponse(400, "the body must be multipart or JSON")
         return None
+
+
+def _is_key(offered: bytes, key: str | None) -> bool:
+    return bool(key) and hmac.compare_digest(offered, f"Bearer {key}".encode())
 
 
 @lru_cache(maxsize=16)

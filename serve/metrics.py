@@ -25,7 +25,7 @@ def _note_stage(name: str, seconds: float, images: int) -> None:
 
 
 timing.listeners.append(_note_stage)
-_images = Gauge("lookalike_images", "Images in the collection.", multiprocess_mode="mostrecent")
+_images = Gauge("lookalike_images", "Images in the collections.", multiprocess_mode="mostrecent")
 
 
 def report(images: int) -> bytes:

@@ -14,16 +14,21 @@ from fastapi import HTTPException, Request, Response
 from fastapi.routing import APIRoute
 from pydantic_core import to_json
 
+from embed.errors import LookalikeError
 from embed.system.timing import stage
+from index.metadata import Json
+from index.spreadsheet import to_csv
 from serve import metrics
 from serve.errors import response_for
 from serve.forms import ParsedRequest, check_once, read_fields
 
 MAX_WAITING = 256
 BATCH_THREADS = 64  # for as many callers to share a GPU's batch
+OR_CSV: Any = {200: {"content": {"text/csv": {}}}}  # for the OpenAPI document
 
 Pace = Literal["quick", "usual", "slow"]
 
+_ATTACHED = {"Content-Disposition": "attachment; filename=list.csv"}
 _log = logging.getLogger("bentoml.lookalike")
 
 
@@ -38,6 +43,8 @@ class Route(APIRoute):
                 with stage("receive"):
                     check_once(request.query_params)
                     fields = await read_fields(request, schema.max_json_bytes) if schema else {}
+                    if schema and "collection" in request.query_params:
+                        _name_collection(fields, request.query_params["collection"])
                 response = await validate_and_call(ParsedRequest(request, fields))
             except Exception as error:
                 response = response_for(error)
@@ -49,6 +56,12 @@ class Route(APIRoute):
             return response
 
         return handle
+
+
+def _name_collection(fields: Json, name: str) -> None:
+    """Passing over it would send a write to the default collection."""
+    if fields.setdefault("collection", name) != name:
+        raise LookalikeError("the query and the body name different collections")
 
 
 def in_threads(
@@ -68,6 +81,8 @@ def in_threads(
             if isinstance(answer := work(**arguments), Response):
                 return answer
             with stage("encode"):  # here, since FastAPI would do it on the event loop
+                if getattr(arguments.get("fields"), "format", None) == "csv":
+                    return Response(to_csv(answer), headers=_ATTACHED, media_type="text/csv")
                 return Response(to_json(answer), media_type="application/json")
 
         @wraps(work)

@@ -20,23 +20,28 @@ from starlette.types import Receive, Scope, Send
 from embed.errors import LookalikeError
 from embed.system.console import say
 from embed.system.parallel import count_in
-from serve import shutdown
+from serve import access, shutdown
 from serve.app import create_app
 from serve.forms import ALL_JSON
 from serve.gpus import take_gpu
-from serve.guard import Guard
+from serve.guard import Guard, Rule
 from serve.schemas import requests
 from serve.state import State
 
 app = create_app()
+_ORIGINS = access.origins()
 
 
 class GuardedService(bentoml.Service[Any]):
     def to_asgi(self, is_main: bool = True) -> Any:
         outer: Any = super().to_asgi(is_main)
-        methods = {path: next(iter(each)).upper() for path, each in app.openapi()["paths"].items()}
-        methods |= {"/docs.json": "GET", "/schema.json": "GET"}
-        methods |= {method.route: "POST" for method in self.apis.values()}
+        routes = {
+            path: Rule(method.upper(), access.READ in operation.get("tags", ()))
+            for path, operations in app.openapi()["paths"].items()
+            for method, operation in operations.items()
+        }
+        routes |= dict.fromkeys(["/docs.json", "/schema.json"], Rule("GET", reads=True))
+        routes |= {method.route: routes[f"/{name}"] for name, method in self.apis.items()}
         cors: Any = next((m.kwargs for m in outer.user_middleware if m.cls is CORSMiddleware), {})
         # The timeout would answer 504 for a write that then goes through.
         unwanted: list[object] = [TimeoutMiddleware]
@@ -44,7 +49,17 @@ class GuardedService(bentoml.Service[Any]):
         if not (tracing["sample_rate"] or tracing["exporter_type"]):
             unwanted.append(OpenTelemetryMiddleware)  # its unread spans take longer than a search
         kept = [each for each in outer.user_middleware if each.cls not in unwanted]
-        outer.user_middleware = [*kept, Middleware(Guard, methods, cors)]
+        if _ORIGINS:
+            cors = {
+                "allow_origins": _ORIGINS,
+                "allow_methods": ["GET", "POST"],
+                "allow_headers": ["Authorization"],
+                "allow_private_network": True,
+                "expose_headers": ["Retry-After"],
+            }
+            kept = [each for each in kept if each.cls is not CORSMiddleware]
+            kept.append(Middleware(CORSMiddleware, **cors))
+        outer.user_middleware = [*kept, Middleware(Guard, routes, cors)]
         return outer
 
 
@@ -106,19 +121,22 @@ class Lookalike:
             shutdown.end_with_the_service()
             _shorten_pauses()
         self.state = app.state.served = State()
-        try:
-            self.state.warm_up()
-            say(f"serving {self.state.embedder()}")
-        except LookalikeError as error:  # requests get the same words until it is put right
-            say(error)
+        for slot in self.state.slots.values():
+            try:
+                slot.warm_up()
+                say(f"serving {slot.embedder()} for {slot.name}")
+            except LookalikeError as error:  # requests get the same words until it is put right
+                say(error)
 
     def __is_ready__(self) -> bool:
         try:
-            self.state.warm_up()
+            for slot in self.state.slots.values():
+                slot.warm_up()
         except LookalikeError:
             return False
         return True
 
     @bentoml.on_shutdown
     def close(self) -> None:
-        self.state.close()
+        for slot in self.state.slots.values():
+            slot.close()

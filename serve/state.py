@@ -6,15 +6,19 @@ from typing import Annotated, cast
 
 from fastapi import Depends, Request
 
-from embed.embedder import Device, Embedder
+from embed.embedder import Device, Embedder, shared_embedder
+from embed.errors import NotFoundError
 from embed.model import load_model
 from index.collection import Collection, exists, model_info
 from index.metadata import Json
+from serve import access
 
 
-class State:
-    def __init__(self) -> None:
-        self._name = os.environ.get("LOOKALIKE_COLLECTION") or "default"
+class Slot:
+    """One of the collections that are listed."""
+
+    def __init__(self, name: str, location: str) -> None:
+        self.name, self.location = name, location
         self._device = cast(Device, os.environ.get("LOOKALIKE_DEVICE") or "auto")
         self._lock = threading.Lock()
         self._opened: Collection | None = None
@@ -25,7 +29,9 @@ class State:
         opened = self._opened
         if opened is None or opened.is_replaced():
             # Outside the lock, so that callers do not take turns at waiting for a dead server.
-            fresh = (Collection.create if create else Collection)(self._name, device=self._device)
+            fresh = (Collection.create if create else Collection)(
+                self.location, device=self._device
+            )
             with self._lock:
                 if self._opened is opened:
                     self._opened, self._newest = fresh, None
@@ -41,7 +47,7 @@ class State:
         model = load_model()
         with self._lock:
             if self._newest is None or self._newest.model != model:
-                self._newest = Embedder(model, self._device)
+                self._newest = shared_embedder(model, self._device)
             return self._newest
 
     def is_warm(self) -> bool:
@@ -66,7 +72,21 @@ class State:
             self._opened.close()
 
     def _has_collection(self) -> bool:
-        return (self._opened is not None and not self._opened.is_replaced()) or exists(self._name)
+        return (self._opened is not None and not self._opened.is_replaced()) or exists(
+            self.location
+        )
+
+
+class State:
+    def __init__(self) -> None:
+        self.slots = {name: Slot(name, where) for name, where in access.collections().items()}
+
+    def __getitem__(self, name: str | None) -> Slot:
+        if name is None:
+            return next(iter(self.slots.values()))
+        if name not in self.slots:
+            raise NotFoundError(f"no collection {name!r:.100} is served: /collections lists them")
+        return self.slots[name]
 
 
 async def _state_of(request: Request) -> State:

@@ -10,14 +10,18 @@ import pytest
 from PIL import Image
 
 from tests.commands import ROOT, TINY, serving, succeed
+from tests.manual import MANUAL, examples
 
-MANUAL = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-SOURCES = ["embed", "index", "serve", "train", "pyproject.toml", "requirements.txt", "README.md"]
-
-
-def examples(language):
-    blocks = rf"^```{language}\n(.*?)^```"
-    return [code for page in MANUAL for code in re.findall(blocks, page.read_text(), re.S | re.M)]
+SOURCES = [
+    "embed",
+    "index",
+    "lookalike",
+    "serve",
+    "train",
+    "pyproject.toml",
+    "requirements.txt",
+    "README.md",
+]
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ import embed.system.interrupts  # noqa: F401
 # isort: split
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -32,8 +32,16 @@ def export(
         Path | None, typer.Option(help="Images for the int8 file.  [default: the run's]")
     ] = None,
     name: Annotated[str | None, typer.Option(help="Of the model.")] = None,
+    format: Annotated[
+        Literal["onnx", "timm"], typer.Option(help="A model, or a run's backbone for timm.")
+    ] = "onnx",
+    out: Annotated[Path | None, typer.Option(help="timm's folder.  [default: RUN-timm]")] = None,
 ) -> None:
     """Export a model to ONNX, checked against PyTorch."""
+    if format == "timm" and (stock or weights or bands or calibrate or name or not run):
+        raise LookalikeError("--format timm takes a run, and only --size and --out")
+    if out and format != "timm":
+        raise LookalikeError("--out goes with --format timm: a model goes into LOOKALIKE_HOME")
     if (run is None) == (stock is None):
         raise LookalikeError("give either a run or --stock BACKBONE")
     if weights and not stock:
@@ -44,8 +52,14 @@ def export(
     check_installed()
     from train.engine.run_folder import all_runs, load_run
     from train.exporting import sources
+    from train.exporting.for_timm import write_for_timm
     from train.exporting.package import package
 
+    if format == "timm":
+        stem = Path(run or "").name
+        write_for_timm(load_run(stem), size, folder := out or Path(f"{stem}-timm"))
+        print(folder)
+        return
     if (owner := all_runs().get(name or "")) and owner.resumable:
         raise LookalikeError(f"the run {name!r} will end under that name: choose another --name")
     if stock:

@@ -52,8 +52,11 @@ def _add_an_option_for_each_setting() -> None:
     for field in {each.name: each for kind in METHODS.values() for each in fields(kind)}.values():
         if field.name != "views":  # a list of tables, which only a file can give
             owner = f"({OWNERS[field.name]}) " if field.name in OWNERS else ""
-            choices = "|".join(METHODS) if field.name == "method" else None
-            option = typer.Option(help=owner + field.metadata["description"], metavar=choices)
+            choices = {"method": "|".join(METHODS), "from_model": "MODEL"}.get(field.name)
+            flags = ["--from"] if field.name == "from_model" else []
+            option = typer.Option(
+                *flags, help=owner + field.metadata["description"], metavar=choices
+            )
             annotation = Annotated[field.type | None, option]  # type: ignore[name-defined]
             kind = inspect.Parameter.KEYWORD_ONLY
             parameters += [inspect.Parameter(field.name, kind, default=None, annotation=annotation)]

@@ -60,6 +60,7 @@ class Settings:
     backbone: str = setting("vit_small_patch14_dinov2.lvd142m", "Any timm model.")
     pretrained: bool = setting(True, "Start from the backbone's published weights.")
     weights: str | None = setting(None, "A file of those weights, in place of the download.")
+    from_model: str | None = setting(None, "An earlier model, from whose weights to go on.")
     size: int | None = setting(None, "Side of the model's input in pixels.", 8, 2048)
     width: int = setting(1, "Channel multiplier for a bottleneck ResNet.", 1, 5)
     small_stem: bool = setting(False, "A 3x3 stem and no max-pool, for a ResNet on tiny images.")

@@ -17,8 +17,9 @@ _CLUTTER = {"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "
 _SIDECARS = {".thm", ".ovr", ".msk", ".dng", ".cr2", ".nef", ".arw", ".pef", ".srw"}
 
 
-def find_images(folder: Path, report: Report = say) -> list[Path]:
+def find_images(folder: str | os.PathLike[str], report: Report = say) -> list[Path]:
     """Every image under `folder`, in a fixed order. `report` hears of what cannot be listed."""
+    folder = Path(folder).expanduser()
     return [folder / name for name in find_names(folder, report, Counter())]
 
 

@@ -1,4 +1,4 @@
-"""The commands that change a collection, or ask it something."""
+"""The commands that change a collection, or take it elsewhere."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -12,7 +12,9 @@ from index.cli.models import model_for
 from index.cli.options import (
     Answer,
     AsJson,
+    Conditions,
     Device,
+    Image,
     Images,
     ModelName,
     Name,
@@ -27,9 +29,13 @@ from index.cli.options import (
 if TYPE_CHECKING:
     from index.collection import Collection
 
-Image = Annotated[Path | None, Argument(help="An image file.", metavar="[IMAGE]")]
 Backup = Annotated[Path, Argument(help="An SQLite file.", metavar="FILE")]
 Key = Annotated[str | None, Option(help="The CSV file's column that names the images.")]
+On = Annotated[
+    str | None, Option(help="Join its rows on this field, or on `folder`.", metavar="FIELD")
+]
+Unset = Annotated[list[str] | None, Option(help="A field to remove.")]
+Replace = Annotated[bool, Option("--replace", help="Remove all other fields.")]
 
 
 @app.command()
@@ -38,6 +44,7 @@ def add(
     model: ModelName = None,
     metadata: Annotated[Path | None, Option(help="A CSV file with a row an image.")] = None,
     key: Key = None,
+    on: On = None,
     prune: Annotated[bool, Option("--prune", help="Drop files that have gone.")] = False,
     prefix: Annotated[str | None, Option(help="Starts the ids, for the folder's name.")] = None,
     bands: Annotated[str | None, Option(help="Those to look at, as in 8,4,3.")] = None,
@@ -58,7 +65,7 @@ def add(
         model = with_bands(model_for(model, collection), chosen, images).name
     with Collection.create(collection, model, device) as opened:
         with progress("embedding") as update:
-            counts = opened.add(images, prefix, metadata, prune, ray, update=update, key=key)
+            counts = opened.add(images, prefix, metadata, prune, ray, update=update, key=key, on=on)
         if opened.has_embedded and not ray:
             say(f"used {opened.embedder}")
     show(counts, tables.added(counts, collection), as_json)
@@ -69,8 +76,8 @@ def upsert(
     id: Annotated[str, Argument(help="Any text.", metavar="ID")],
     image: Image = None,
     metadata: Annotated[Any, json_option("An object of fields to set.")] = None,
-    unset: Annotated[list[str] | None, Option(help="A field to remove.")] = None,
-    replace: Annotated[bool, Option("--replace", help="Remove all other fields.")] = False,
+    unset: Unset = None,
+    replace: Replace = False,
     collection: Name = "default",
     device: Device = "auto",
     as_json: AsJson = False,
@@ -82,73 +89,53 @@ def upsert(
         show(opened.upsert(id, image, metadata, unset or (), replace), [["stored", id]], as_json)
 
 
+@app.command()
+def upsert_many(
+    file: Annotated[
+        Path, Argument(help="With the lists `ids`, `images` and `metadata`.", metavar="FILE.json")
+    ],
+    unset: Unset = None,
+    replace: Replace = False,
+    collection: Name = "default",
+    device: Device = "auto",
+    as_json: AsJson = False,
+) -> None:
+    """Upsert many images, whose paths start from the file's folder."""
+    from index.cli.manifest import read_manifest
+    from index.collection import Collection
+
+    ids, images, metadata = read_manifest(file)
+    with Collection.create(collection, device=device) as opened:
+        counts = opened.upsert_many(ids, images, metadata, unset or (), replace)
+    for image in counts["broken"]:
+        say(image["reason"])
+    show(counts, [[f"{counts['stored']:,} stored, {len(counts['broken']):,} broken"]], as_json)
+
+
 @on_collection
 def remove(
     opened: "Collection",
     ids: Annotated[list[str] | None, Argument(metavar="[ID]...")] = None,
     folder: Annotated[Path | None, Option(help="All that was added from under it.")] = None,
+    filter: Conditions = None,
 ) -> Answer:
     """Drop images from a collection. Files in your folders stay."""
-    if bool(ids) == bool(folder):
-        raise LookalikeError("give either ids or --folder")
-    counts = opened.delete_folder(folder) if folder else opened.delete(ids or ())
+    if bool(ids) + bool(folder) + (filter is not None) != 1:
+        raise LookalikeError("give either ids, --folder or --filter")
+    counts = opened.delete_folder(folder) if folder else opened.delete(ids or None, filter)
     return counts, [[f"{counts['deleted']:,}{f' of {len(ids):,}' if ids else ''} removed"]]
 
 
 @on_collection
 def metadata(
-    opened: "Collection", csv: Annotated[Path, Argument(metavar="FILE.csv")], key: Key = None
+    opened: "Collection",
+    csv: Annotated[Path, Argument(metavar="FILE.csv")],
+    key: Key = None,
+    on: On = None,
 ) -> Answer:
-    """Set images' metadata from a spreadsheet that has a row for each."""
-    counts = opened.load_metadata(csv, key)
+    """Set images' metadata from a spreadsheet with a row for each, or for each product."""
+    counts = opened.load_metadata(csv, key, on)
     return counts, tables.matched(counts)
-
-
-@on_collection
-def search(
-    opened: "Collection",
-    image: Image = None,
-    id: Annotated[str | None, Option("--id", help="Search from a stored image.")] = None,
-    vector: Annotated[Any, json_option("Search from this list of numbers.")] = None,
-    k: Annotated[int, Option("-k", help="How many neighbours.")] = 10,
-    filter: Annotated[Any, json_option('Conditions, such as {"site": "A"}.')] = None,
-    min_score: Annotated[float | None, Option(help="The least cosine.")] = None,
-) -> Answer:
-    """List the images that look most like one."""
-    found = opened.search(image, id=id, vector=vector, k=k, filter=filter, min_score=min_score)
-    return found, tables.scored(found["results"])
-
-
-@on_collection
-def clusters(
-    opened: "Collection",
-    id: Annotated[int | None, Option("--id", help="List this one's members.")] = None,
-    limit: int = 100,
-    offset: int = 0,
-) -> Answer:
-    """List a collection's clusters, the largest first."""
-    found = opened.clusters(limit, offset) if id is None else opened.cluster(id, limit, offset)
-    return found, tables.clusters(found) if id is None else tables.scored(found["members"])
-
-
-@on_collection
-def duplicates(
-    opened: "Collection",
-    against: Annotated[str | None, Option(help="Another collection: list what both have.")] = None,
-    limit: int = 100,
-    offset: int = 0,
-) -> Answer:
-    """List groups of copies, the largest first, and in each the best copy first."""
-    with progress("comparing") as update:
-        found = opened.duplicates(against, limit, offset, update)
-    return found, tables.groups(found)
-
-
-@on_collection
-def outliers(opened: "Collection", limit: int = 100, offset: int = 0) -> Answer:
-    """List the images that are least like any other."""
-    found = opened.outliers(limit, offset)
-    return found, tables.scored(found["outliers"])
 
 
 @on_collection
@@ -160,7 +147,7 @@ def migrate(
     """Move a collection to another model, while it is in use."""
     with progress("embedding") as update:
         done = opened.migrate(model, rollback, update=update)
-    return done, [[f"{opened.name} uses the model {done['model']}"]]
+    return done, tables.migrated(done, opened.name)
 
 
 @on_collection

@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 from embed.system.console import say
 from index.cli import tables
-from index.cli.options import AsJson, Device, Images, ModelName, Name, Out, Ray, app, show
+from index.cli.options import AsJson, Csv, Device, Images, ModelName, Name, Out, Ray, app, show
 
 if TYPE_CHECKING:
     from embed.embedder import Embedder
@@ -45,6 +45,7 @@ def evaluate(
     collection: Name = "default",
     device: Device = "auto",
     as_json: AsJson = False,
+    out: Csv = None,
 ) -> None:
     """Score models on labelled images: P@10, mAP, kNN accuracy and a linear probe."""
     from embed.evaluation.labels import find_labelled
@@ -55,7 +56,7 @@ def evaluate(
     names: list[str | None] = [model_for(name, collection).name for name in model or ()]
     embedders = (_embedder(name, collection, device) for name in names or [None])
     found = {"models": [folders.evaluate(each, test, references) for each in embedders]}
-    show(found, tables.scores(found), as_json)
+    show(found, tables.scores(found), as_json, out)
 
 
 @app.command()
@@ -69,6 +70,29 @@ def info(collection: Name = "default", device: Device = "auto", as_json: AsJson 
     else:
         facts = model_info(_embedder(None, collection, device))
     show(facts, tables.facts(facts), as_json)
+
+
+@app.command()
+def models(
+    remove: Annotated[list[str] | None, Option(help="An unused model.", metavar="NAME")] = None,
+    prune: Annotated[bool, Option("--prune", help="Remove all unused but the newest.")] = False,
+    as_json: AsJson = False,
+    out: Csv = None,
+) -> None:
+    """List the models and the collections that use them, or remove unused ones and their runs."""
+    from index.models import list_models, remove_models
+
+    if remove or prune:
+        done = remove_models(remove or (), prune)
+        show(
+            done,
+            [[f"removed: {', '.join(m['name'] for m in done['removed']) or 'none'}"]],
+            as_json,
+            out,
+        )
+    else:
+        found = list_models()
+        show(found, tables.models(found["models"]), as_json, out)
 
 
 @app.command(hidden=True)

@@ -41,7 +41,23 @@ def matched(counts: Json) -> Table:
 def scored(images: list[Json]) -> Table:
     for image in images:
         metadata = image.get("metadata") and json.dumps(image["metadata"], ensure_ascii=False)
-        yield f"{image['score']:.4f}", image["id"], metadata or ""
+        score = [f"{image['score']:.4f}"] if "score" in image else []
+        yield *score, image["id"], metadata or ""
+
+
+def migrated(done: Json, collection: str) -> Table:
+    yield [f"{collection} uses the model {done['model']}"]
+    for row in done.get("scores", ()):
+        yield [f"by {row['field']!r}, on {row['images']:,} images:"]
+        for when in ("before", "after"):
+            yield ["  P@10 {p_at_10:5.1f}  mAP {map:5.1f}  {model}".format(**row[when])]
+
+
+def models(listed: list[Json]) -> Table:
+    yield "model", "created", "MB", "its run's MB", "used by"
+    for model in listed:
+        sizes = (f"{model[name] / 1e6:,.0f}" for name in ("bytes", "run_bytes"))
+        yield model["name"], model["created"][:10], *sizes, ", ".join(model["collections"])
 
 
 def clusters(found: Json) -> Table:

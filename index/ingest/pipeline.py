@@ -1,14 +1,11 @@
-"""Writing images into a collection: a folder's, or one that is uploaded."""
+"""Writing a folder's images into a collection, and a sheet's metadata."""
 
-import hashlib
 from collections.abc import Callable
 from pathlib import Path
 
-from embed.decode import Upload, decode
 from embed.embedder import Embedder
 from embed.errors import BrokenImageError, LookalikeError
 from embed.images.files import Report, find_images, has_images
-from embed.system.timing import stage
 from index.backend import Backend, Entry, Update
 from index.files import File, digest_of, start_of, to_path
 from index.ingest.embedding import Engine
@@ -17,22 +14,8 @@ from index.ingest.plan import clash, plan
 from index.ingest.prune import check_mounted, prune
 from index.ingest.sheet import Sheet
 from index.metadata import Json, Patch
-from index.perceptual_hash import perceptual_hashes
 
 _SAMPLE = 15
-
-
-def add_upload(
-    backend: Backend, embedder: Embedder, image_id: str, image: Upload, patch: Patch
-) -> None:
-    pixels = decode(image, embedder.model.preprocessing).pixels[None]
-    outputs = embedder.run(pixels)
-    image.file.seek(0)
-    digest = hashlib.file_digest(image.file, "sha256").digest()  # type: ignore[call-overload]
-    file = File(b"", image.file.seek(0, 2), 0, digest)
-    with stage("write"):
-        entry = Entry(image_id, file, perceptual_hashes(pixels)[0], patch, image.file)
-        backend.put(embedder.model.fingerprint, [entry], outputs, None)
 
 
 class FolderUpdate:

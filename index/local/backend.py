@@ -14,12 +14,11 @@ from index.local.ann import snapshot
 from index.local.ann.searcher import Searcher
 from index.local.maintenance import Maintenance
 from index.local.records import Records
-from index.local.store import DATABASE, Version
+from index.local.store import DATABASE, Store, Version
 from index.metadata import Json
 
 # So few images take no time, and their first write then has a cluster.
 _MAX_MAINTAINED_AT_ONCE = 1000
-_RESULTS_AT_ONCE = 250  # since other threads wait while they are parsed
 
 
 class Local(Records):
@@ -33,9 +32,10 @@ class Local(Records):
         with self._connections.transaction() as (_, version):
             return Binding(version.live.model, version.live.fingerprint, version.live.dim)
 
-    def count(self) -> int:
-        with self._connections.transaction() as (_, version):
-            return version.images
+    def embeddings(self, fingerprint: str | None, ids: Sequence[str]) -> Vectors:
+        with self._connections.transaction() as (store, version):
+            _check_model(version, fingerprint)
+            return _embeddings_of(store, version, ids)
 
     def put(
         self, fingerprint: str, entries: Sequence[Entry], outputs: Outputs, check: Check | None
@@ -48,38 +48,36 @@ class Local(Records):
             vectors.put(store, version.live, rows, outputs)
 
     def search(
-        self, fingerprint: str | None, query: Vectors | str, k: int, wanted: Filter | None
-    ) -> list[Json]:
+        self, fingerprint: str | None, queries: Vectors | list[str], k: int, wanted: Filter | None
+    ) -> list[list[Json]]:
         with self._connections.borrow() as store, ExitStack() as transaction:
             with self._searcher.in_step(store, transaction) as version:
                 _check_model(version, fingerprint)
-                if isinstance(query, str):
-                    [query] = vectors.of_rows(store, version.live, [records.row_of(store, query)])
-                rows, scores = self._searcher.nearest(store, version.live, query, k, wanted)
-            results = []
-            for start in range(0, len(rows), _RESULTS_AT_ONCE):
-                part = slice(start, start + _RESULTS_AT_ONCE)
-                if not self._searcher.confirm(store, version.live, query, rows[part], scores[part]):
-                    raise ConflictError
-                results += records.results(
-                    store, rows[part].tolist(), scores[part].clip(-1, 1).tolist()
-                )
+                if isinstance(queries, list):
+                    queries = _embeddings_of(store, version, queries)
+                rows, scores = self._searcher.nearest(store, version.live, queries, k, wanted)
+            if not self._searcher.confirm(store, version.live, queries, rows, scores):
+                raise ConflictError
+            results = records.results(
+                store, rows.ravel().tolist(), scores.clip(-1, 1).ravel().tolist()
+            )
         if self._searcher.needs_repair:
             self._maintenance.consider(check=True)
-        return results
+        each = rows.shape[1]
+        return [results[query * each : (query + 1) * each] for query in range(len(rows))]
 
     def cluster_scores(self, fingerprint: str, outputs: Outputs) -> Vectors:
         with self._connections.transaction() as (store, version):
             _check_model(version, fingerprint)
             return vectors.cluster_scores(store, version.live, outputs)
 
-    def clusters(self, limit: int, offset: int) -> Json:
+    def clusters(self, shown: slice) -> Json:
         with self._connections.transaction() as (store, version):
-            return clusters.largest(store, version.live, limit, offset)
+            return clusters.largest(store, version.live, shown)
 
-    def cluster(self, cluster: int, limit: int, offset: int) -> Json:
+    def cluster(self, cluster: int, shown: slice) -> Json:
         with self._connections.transaction() as (store, version):
-            return clusters.members(store, version.live, cluster, limit, offset)
+            return clusters.members(store, version.live, cluster, shown)
 
     def parts(self) -> Iterator[Part]:
         query = "SELECT id, metadata FROM images WHERE row BETWEEN ? AND ? ORDER BY row"
@@ -112,7 +110,7 @@ class Local(Records):
 
     def warm_up(self) -> None:
         with suppress(NotFoundError):
-            self.search(None, "", 1, None)  # which catches up before it finds no such id
+            self.search(None, [""], 1, None)  # which catches up before it finds no such id
         self._maintenance.consider(check=True)
 
     def is_replaced(self) -> bool:
@@ -124,6 +122,10 @@ class Local(Records):
     def close(self) -> None:
         self._maintenance.wait()
         self._connections.close()
+
+
+def _embeddings_of(store: Store, version: Version, ids: Sequence[str]) -> Vectors:
+    return vectors.of_rows(store, version.live, [records.row_of(store, each) for each in ids])
 
 
 def _check_model(version: Version, fingerprint: str | None) -> None:

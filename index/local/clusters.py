@@ -22,23 +22,25 @@ def count(store: Store, space: Space) -> int:
     return int(store.one(f"SELECT count(*) FROM sizes{space.side} WHERE size > 0"))
 
 
-def largest(store: Store, space: Space, limit: int, offset: int) -> Json:
+def largest(store: Store, space: Space, shown: slice) -> Json:
     query = f"""SELECT cluster, size FROM sizes{space.side} WHERE size > 0
                 ORDER BY size DESC, cluster LIMIT ? OFFSET ?"""
     listed = []
-    for cluster, size in store.db.execute(query, (limit, offset)).fetchall():
-        examples = members(store, space, cluster, EXAMPLES, 0)["members"]
+    for cluster, size in store.db.execute(
+        query, (shown.stop - shown.start, shown.start)
+    ).fetchall():
+        examples = members(store, space, cluster, slice(0, EXAMPLES))["members"]
         listed.append({"id": cluster, "size": size, "examples": [each["id"] for each in examples]})
     return {"total": count(store, space), "clusters": listed}
 
 
-def members(store: Store, space: Space, cluster: int, limit: int, offset: int) -> Json:
+def members(store: Store, space: Space, cluster: int, shown: slice) -> Json:
     """The most typical first."""
     if not (size := store.one(f"SELECT size FROM sizes{space.side} WHERE cluster = ?", cluster)):
         raise no_such_cluster(cluster)
     query = f"""SELECT id, score FROM members{space.side} JOIN images USING (row)
                 WHERE cluster = ? ORDER BY score DESC, row LIMIT ? OFFSET ?"""
-    found = store.db.execute(query, (cluster, limit, offset))
+    found = store.db.execute(query, (cluster, shown.stop - shown.start, shown.start))
     return {"id": cluster, "size": size, "members": [{"id": i, "score": s} for i, s in found]}
 
 

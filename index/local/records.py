@@ -3,19 +3,22 @@
 import io
 import json
 import shutil
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import IO
 
 from embed.decode import Source, Upload
 from index.backend import Changes, Entry, Record, expect
 from index.files import DECODER, File, to_path
+from index.filters import Filter, Test
 from index.limits import no_such_image
 from index.local import vectors
+from index.local.conditions import rows_passing, where
 from index.local.store import Connections, Store
 from index.metadata import Json, Patch, fields_of, to_text
 
 FILE = "coalesce(images.path, x''), size, modified, digest, decoder"  # the columns of a `File`
 
+_RESULTS_AT_ONCE = 250  # since other threads wait while they are parsed
 _MAX_BOUND_BYTES = 2**22  # a larger value would be copied while all other threads wait
 
 
@@ -24,6 +27,26 @@ class Records:
 
     def __init__(self, name: str) -> None:
         self._connections = Connections(name)
+
+    def count(self, wanted: Filter | None = None) -> int:
+        with self._connections.transaction() as (store, version):
+            if wanted is None:
+                return version.images
+            condition, values = where(wanted, version.live)
+            return int(store.one(f"SELECT count(*) FROM images WHERE {condition}", *values))
+
+    def has(self, test: Test) -> bool:
+        with self._connections.transaction() as (store, version):
+            query, values = rows_passing(test, version.live)
+            return bool(store.one(f"{query} LIMIT 1", *values))
+
+    def images(self, wanted: Filter | None, shown: slice = slice(0, None)) -> Iterator[Json]:
+        with self._connections.transaction() as (store, version):
+            condition, values = where(wanted, version.live)
+            query = f"SELECT id, metadata FROM images WHERE {condition} ORDER BY id LIMIT ?, ?"
+            limits = shown.start, (shown.stop or version.images) - shown.start
+            for image_id, metadata in store.db.execute(query, (*values, *limits)):
+                yield {"id": image_id, "metadata": json.loads(metadata)}
 
     def ids(self) -> list[str]:
         return [image_id for (image_id,) in self._connections.read("SELECT id FROM images")]
@@ -84,7 +107,8 @@ class Records:
                        SELECT digest, id, metadata FROM images WHERE id = ? AND metadata != '{}'"""
             store.db.executemany(query, zip(changes.pruned))
             _delete(store, changes.pruned)
-            store.db.executemany("UPDATE images SET id = ? WHERE row = ?", renamed)
+            if store.db.executemany("UPDATE images SET id = ? WHERE row = ?", renamed).rowcount > 0:
+                store.note_relabelling()  # filters may name ids
             query = """UPDATE images SET (id, path, size, modified, digest, decoder) =
                        (?, nullif(?, x''), ?, ?, ?, ?) WHERE row = ?"""
             transfers = (changes.moves | changes.copies).items()
@@ -98,6 +122,12 @@ class Records:
     def delete(self, ids: Sequence[str]) -> int:
         with self._connections.transaction(write=True) as (store, _):
             return _delete(store, ids)
+
+    def delete_where(self, wanted: Filter) -> int:
+        with self._connections.transaction(write=True) as (store, version):
+            condition, values = where(wanted, version.live)
+            found = store.db.execute(f"SELECT id FROM images WHERE {condition}", values).fetchall()
+            return _delete(store, (image_id for (image_id,) in found))
 
 
 def put(store: Store, entry: Entry) -> int:
@@ -150,7 +180,9 @@ def results(store: Store, rows: Sequence[int], scores: Sequence[float]) -> list[
     # As one value, since each row that SQLite returns is a wait for the interpreter's lock.
     query = """SELECT json_group_object(CAST(row AS TEXT), json_array(images.id, json(metadata)))
                FROM json_each(?) JOIN images ON row = value"""
-    found = json.loads(store.one(query, json.dumps(rows)))
+    found: Json = {}
+    for start in range(0, len(rows), _RESULTS_AT_ONCE):
+        found |= json.loads(store.one(query, json.dumps(rows[start : start + _RESULTS_AT_ONCE])))
     described = (found[str(row)] for row in rows)
     return [
         {"id": image_id, "score": score, "metadata": metadata}

@@ -4,6 +4,7 @@ import json
 import shutil
 import time
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, islice
 from pathlib import Path
 from uuid import uuid4
 
@@ -18,13 +19,14 @@ from index import metadata
 from index.backend import Binding, Changes, Check, ConflictError, Entry, Record, expect
 from index.export import Part
 from index.files import DECODER, File, to_path
-from index.filters import Filter
+from index.filters import Filter, Test
 from index.limits import no_such_image
 from index.local.clusters import SAMPLES_PER_CENTROID, fit_centroids, number_for
 from index.metadata import Json, Patch
 from index.milvus import clusters, fields, schema, search
 from index.milvus.client import MAX_HITS, Client
-from index.milvus.schema import key_of
+from index.milvus.fields import key_of
+from index.milvus.uses import remember_use
 
 _COPIED = "metadata", "embedding", "cluster", "fit"
 
@@ -42,14 +44,30 @@ class Milvus:
             schema.upgrade(url, facts)
         for suffix in (schema.IMAGES, schema.PRUNED):  # earlier releases could leave some out
             schema.add_indexes(url, suffix)
+        remember_use(url, self.binding().fingerprint)
         self._measured: tuple[object, float | None] | None = None
 
     def binding(self) -> Binding:
         facts = self._facts()
         return Binding(*(facts[field] for field in Binding._fields))
 
-    def count(self) -> int:
-        return self._images.count()
+    def count(self, wanted: Filter | None = None) -> int:
+        return self._images.count(fields.expression(wanted))
+
+    def has(self, test: Test) -> bool:
+        return bool(self._images.read("query", fields.expression(test), ["key"], limit=1))
+
+    def images(self, wanted: Filter | None, shown: slice = slice(0, None)) -> Iterator[Json]:
+        pages = self._images.scan(fields.expression(wanted), ["id", "metadata"])
+        for row in islice(chain.from_iterable(pages), shown.start, shown.stop):
+            yield {"id": row["id"], "metadata": json.loads(row["metadata"])}
+
+    def embeddings(self, fingerprint: str | None, ids: Sequence[str]) -> Vectors:
+        self._check_model(fingerprint)
+        found = {row["id"]: row for row in self._get(ids, "embedding")}
+        if missing := [image_id for image_id in ids if image_id not in found]:
+            raise no_such_image(missing[0])
+        return _embeddings([found[image_id] for image_id in ids])
 
     def ids(self) -> list[str]:
         return [row["id"] for page in self._images.scan("", ["id"]) for row in page]
@@ -155,19 +173,18 @@ class Milvus:
         self._drop_uploads(files)
         return len(files)
 
+    def delete_where(self, wanted: Filter) -> int:
+        return self.delete([image["id"] for image in self.images(wanted)])
+
     def search(
-        self, fingerprint: str | None, query: Vectors | str, k: int, wanted: Filter | None
-    ) -> list[Json]:
-        if isinstance(query, str):
-            if not (found := list(self._get([query], "embedding"))):
-                raise no_such_image(query)
-            query = np.array(found[0]["embedding"], np.float32)
-        else:
-            self._check_model(fingerprint)
-        condition = fields.expression(wanted) if wanted else ""
+        self, fingerprint: str | None, queries: Vectors | list[str], k: int, wanted: Filter | None
+    ) -> list[list[Json]]:
+        if isinstance(queries, list):
+            queries = self.embeddings(None, queries)
+        self._check_model(fingerprint)
         return [
-            {"id": row["id"], "score": score, "metadata": json.loads(row["metadata"])}
-            for row, score in search.nearest(self._images, query, k, condition)
+            [{"id": r["id"], "score": s, "metadata": json.loads(r["metadata"])} for r, s in hits]
+            for hits in search.nearest(self._images, queries, k, fields.expression(wanted))
         ]
 
     def cluster_scores(self, fingerprint: str, outputs: Outputs) -> Vectors:
@@ -176,11 +193,11 @@ class Milvus:
             return outputs.scores
         return outputs.embeddings @ self.centroids().T
 
-    def clusters(self, limit: int, offset: int) -> Json:
-        return clusters.largest(self._images, limit, offset)
+    def clusters(self, shown: slice) -> Json:
+        return clusters.largest(self._images, shown)
 
-    def cluster(self, cluster: int, limit: int, offset: int) -> Json:
-        return clusters.members(self._images, cluster, limit, offset)
+    def cluster(self, cluster: int, shown: slice) -> Json:
+        return clusters.members(self._images, cluster, shown)
 
     def parts(self) -> Iterator[Part]:
         for page in self._images.scan("", ["id", "embedding", "metadata"]):
@@ -230,7 +247,7 @@ class Milvus:
         return facts
 
     def _check_model(self, fingerprint: str | None) -> None:
-        if fingerprint != self.binding().fingerprint:
+        if fingerprint and fingerprint != self.binding().fingerprint:
             raise ConflictError
 
     def _get(self, ids: Sequence[str], *wanted: str) -> Iterator[Json]:

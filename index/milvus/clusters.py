@@ -24,20 +24,20 @@ def in_use(images: Client) -> list[int]:
     return [int(cluster) for cluster in found if cluster >= 0]
 
 
-def largest(images: Client, limit: int, offset: int) -> Json:
+def largest(images: Client, wanted: slice) -> Json:
     sizes = _sizes(images)
-    shown = sorted(sizes, key=lambda cluster: (-sizes[cluster], cluster))[offset:][:limit]
+    shown = sorted(sizes, key=lambda cluster: (-sizes[cluster], cluster))[wanted]
     examples = _examples(images, shown)
     listed = [{"id": c, "size": sizes[c], "examples": examples[c]} for c in shown]
     return {"total": len(sizes), "clusters": listed}
 
 
-def members(images: Client, cluster: int, limit: int, offset: int) -> Json:
+def members(images: Client, cluster: int, shown: slice) -> Json:
     if not (size := _size(images, cluster)):
         raise no_such_cluster(cluster)
-    if limit + offset > MAX_HITS:
+    if (stop := min(shown.stop, size)) > MAX_HITS:
         raise LookalikeError(f"Milvus lists only a cluster's first {MAX_HITS:,} members")
-    hits = most_typical(images, [cluster], limit, offset)
+    hits = most_typical(images, [cluster], stop)[shown]
     return {"id": cluster, "size": size, "members": [{"id": r["id"], "score": s} for r, s in hits]}
 
 

@@ -1,14 +1,14 @@
 """Metadata and filters in Milvus's terms, with the meaning that they have locally.
 
 A field's values become hashes, for equality, and a least and a greatest one, for order. So no text
-of a user's ever appears in an expression.
+of a user's appears in an expression, but for an id that others are ordered against.
 """
 
 import hashlib
 import json
 
 from embed.errors import LookalikeError
-from index.filters import Filter, Test
+from index.filters import ID, Filter, Test
 from index.metadata import CLUSTER, Json, Value, fields_of
 
 MAX_TOKENS = 4096  # the capacity of Milvus's arrays
@@ -35,9 +35,16 @@ def encode(metadata: Json) -> Json:
     return {"tokens": [*tokens, *ordered], "bounds": bounds}
 
 
-def expression(wanted: Filter) -> str:
+def key_of(image_id: str) -> str:
+    """Ids are any text, which would need quoting wherever Milvus builds an expression of keys."""
+    return hashlib.sha256(image_id.encode(errors="surrogatepass")).hexdigest()[:32]
+
+
+def expression(wanted: Filter | None) -> str:
+    if wanted is None:
+        return ""
     if isinstance(wanted, Test):
-        return f"({_of_cluster(wanted) if wanted.key == CLUSTER else _of_field(wanted)})"
+        return f"({ {CLUSTER: _of_cluster, ID: _of_id}.get(wanted.key, _of_field)(wanted) })"
     parts = list(map(expression, wanted.parts))
     if wanted.passes_if == "all":
         return f"({' and '.join(parts) or ALL})"
@@ -57,6 +64,14 @@ def _of_field(test: Test) -> str:
     # The token makes this false, and not unknown, for an image without such a value.
     bound = f'bounds["{end}{kind}"] {operator} {json.dumps(_comparable(value))}'
     return f"array_contains(tokens, {kind}) and {bound}"
+
+
+def _of_id(test: Test) -> str:
+    if test.operator == "in":
+        return f"key in {json.dumps([key_of(str(value)) for value in test.values])}"
+    if test.operator == "exists":
+        return ALL
+    return f"id {test.operator} {json.dumps(test.values[0], ensure_ascii=False)}"
 
 
 def _of_cluster(test: Test) -> str:

@@ -1,6 +1,5 @@
 """The Milvus collections that make one of ours: `NAME`, `NAME__model` and `NAME__pruned`."""
 
-import hashlib
 import json
 from collections.abc import Callable
 from functools import partial
@@ -12,7 +11,7 @@ from index.backend import Binding, Record
 from index.files import File
 from index.metadata import Json
 from index.milvus.client import Client, DataType, MilvusClient
-from index.milvus.fields import MAX_TOKENS
+from index.milvus.fields import MAX_TOKENS, key_of
 
 FORMAT = 2
 IMAGES = ""
@@ -77,11 +76,6 @@ def add_indexes(url: str, suffix: str) -> None:
         parameters.add_index(field, **index)
         make = partial(client.call, "create_index", parameters, sync=False)
         _make_unless(partial(client.call, "list_indexes", field), make)
-
-
-def key_of(image_id: str) -> str:
-    """Ids are any text, which would need quoting wherever Milvus builds an expression of keys."""
-    return hashlib.sha256(image_id.encode(errors="surrogatepass")).hexdigest()[:32]
 
 
 def pruned_row(record: Record) -> Json:

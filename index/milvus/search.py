@@ -1,6 +1,6 @@
 """Searches on Milvus: how deep they go, and the recall that this gives."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -13,22 +13,21 @@ from index.milvus.fields import ALL
 Hits = list[tuple[Json, float]]  # rows with their scores, the best first
 
 _EF = 256  # a server's own is max(k, 16)
+_HITS_AT_ONCE = 1000  # with the largest metadata, they stay under the 64 MB of a call
 _K = 10  # the recall is of this many neighbours
 _QUERIES, _QUERIES_AT_ONCE = 100, 10
 _REFERENCE_DEPTH = 16  # an exact search would have to fetch every embedding
 
 
-def nearest(images: Client, query: Vectors, k: int, condition: str) -> Hits:
-    [hits] = _search(images, [query], k, condition, ["id", "metadata"], _ef(k))
-    return hits
+def nearest(images: Client, queries: Vectors, k: int, condition: str) -> Iterator[Hits]:
+    for some in in_lists(queries, max(1, _HITS_AT_ONCE // k)):
+        yield from _search(images, some, k, condition, ["id", "metadata"], _ef(k))
 
 
-def most_typical(images: Client, clusters: Sequence[int], limit: int, offset: int = 0) -> Hits:
+def most_typical(images: Client, clusters: Sequence[int], limit: int) -> Hits:
     """The members of those clusters, by their scores."""
     query, condition = np.array([1, 0], np.float32), f"cluster in {list(map(float, clusters))}"
-    [hits] = images.read(
-        "search", [query], condition, limit, ["id", "cluster"], anns_field="fit", offset=offset
-    )
+    [hits] = images.read("search", [query], condition, limit, ["id", "cluster"], anns_field="fit")
     return _scored(hits)
 
 

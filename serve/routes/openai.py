@@ -3,28 +3,33 @@
 import base64
 import io
 from datetime import datetime
+from typing import Annotated
 
-from fastapi import APIRouter
+from fastapi import APIRouter, Query
 
 from embed.decode import Upload
 from embed.errors import LookalikeError
 from index.local.vectors import to_blob
 from index.metadata import Json
+from serve.access import READ
 from serve.errors import OPENAI_PREFIX, documented
 from serve.routing import BATCH_THREADS, Route, in_threads
 from serve.schemas import requests, responses
 from serve.state import Served
 
 router = APIRouter(
-    prefix=OPENAI_PREFIX, route_class=Route, responses=documented(responses.OpenAIError)
+    prefix=OPENAI_PREFIX,
+    route_class=Route,
+    tags=[READ],
+    responses=documented(responses.OpenAIError),
 )
 
 
 @router.get("/models", response_model=responses.OpenAIModels)
 @in_threads(1)
-def openai_models(state: Served) -> Json:
-    """The one model that is served."""
-    model = state.embedder().model
+def openai_models(fields: Annotated[requests.Fields, Query()], state: Served) -> Json:
+    """The collection's model."""
+    model = state[fields.collection].embedder().model
     created = int(datetime.fromisoformat(model.created).timestamp())
     return {
         "object": "list",
@@ -38,7 +43,7 @@ def openai_models(state: Served) -> Json:
 @in_threads(BATCH_THREADS)
 def openai_embeddings(fields: requests.OpenAI, state: Served) -> Json:
     """Embeddings of images in data URIs."""
-    embedder = state.embedder()
+    embedder = state[fields.collection].embedder()
     if fields.dimensions not in (None, 0, embedder.model.dim):
         raise LookalikeError(f"dimensions must be {embedder.model.dim}, or left out")
     inputs = [fields.input] if isinstance(fields.input, str) else fields.input

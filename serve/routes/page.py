@@ -8,9 +8,10 @@ from pathlib import Path
 from fastapi import APIRouter
 from fastapi.responses import HTMLResponse, Response
 
+from serve.access import READ
 from serve.routing import Route
 
-router = APIRouter(route_class=Route)
+router = APIRouter(route_class=Route, tags=[READ])
 
 _STATIC = Path(__file__).parents[1] / "static"
 

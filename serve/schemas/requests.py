@@ -11,6 +11,8 @@ from index.metadata import Json
 MAX_IMAGES = 256
 FILE_FIELDS = {"image": "a file", "images": "one or more files", "csv": "a file"}
 
+_OF_THE_SERVICE = {"collection", "format", "thumbnail"}
+
 
 def _uploaded(value: object) -> Upload:
     if not isinstance(value, Upload):
@@ -22,24 +24,53 @@ File = Annotated[
     Upload, PlainValidator(_uploaded), WithJsonSchema({"type": "string", "format": "binary"})
 ]
 Id = Annotated[str, Field(min_length=1, max_length=MAX_ID_CHARACTERS)]
+Size = Annotated[int, Field(ge=16, le=1024)]
 Count = Annotated[int, Field(ge=1, le=MAX_RESULTS)]
 
 
 class Fields(BaseModel, extra="forbid", allow_inf_nan=False):
     max_json_bytes: ClassVar[int] = 2**20
 
+    collection: str | None = Field(None, description="By default, the first that is served.")
+
+    def options(self) -> Json:
+        """Those that the collection's method of the same name takes."""
+        return {name: value for name, value in self if name not in _OF_THE_SERVICE}
+
+
+class Listing(Fields):
+    format: Literal["json", "csv"] = "json"
+
+
+class Illustrated(Fields):
+    thumbnail: Size | None = Field(None, description="Add a signed link to one of this size.")
+
 
 class Embed(Fields):
     images: list[File] = Field(min_length=1, max_length=MAX_IMAGES)
 
 
-class Search(Fields):
-    image: File | None = None
-    id: Id | None = None
-    vector: list[float] | None = None
+class Query(Listing, Illustrated):
     k: Count = 10
     filter: Json | None = Field(None, examples=[{"site": "A", "year": {"$gte": 2020}}])
     min_score: float | None = Field(None, ge=-1, le=1)
+    group_by: str | None = Field(None, description="A field, each value of which is listed once.")
+    exclude: list[Id] = Field([], max_length=MAX_RESULTS)
+    offset: int = Field(0, ge=0, lt=MAX_RESULTS)
+
+
+class Search(Query):
+    image: File | None = None
+    id: Id | None = None
+    vector: list[float] | None = None
+
+
+class SearchMany(Query):
+    max_json_bytes = 2**25
+
+    images: list[File] | None = Field(None, max_length=MAX_IMAGES)
+    ids: list[Id] | None = Field(None, max_length=MAX_RESULTS)
+    vectors: list[list[float]] | None = Field(None, max_length=MAX_RESULTS)
 
 
 class Assign(Fields):
@@ -47,23 +78,36 @@ class Assign(Fields):
     k: Count = 5
 
 
-class Upsert(Fields):
+class Change(Fields):
+    unset: list[str] = Field([], max_length=MAX_RESULTS, description="Fields to remove.")
+    replace: bool = Field(False, description="Remove all fields that metadata does not give.")
+
+
+class Upsert(Change):
     id: Id
     image: File | None = None
     metadata: Json | None = Field(None, examples=[{"site": "A", "year": 2024}])
-    unset: list[str] = Field([], max_length=MAX_RESULTS, description="Fields to remove.")
-    replace: bool = Field(False, description="Remove all fields that metadata does not give.")
+
+
+class UpsertMany(Change):
+    max_json_bytes = 2**24
+
+    ids: list[Id] = Field(max_length=MAX_RESULTS)
+    images: list[File] | None = Field(None, max_length=MAX_IMAGES)
+    metadata: list[Json | None] | None = Field(None, max_length=MAX_RESULTS)
 
 
 class Delete(Fields):
     max_json_bytes = 2**24
 
-    ids: list[str] = Field(max_length=MAX_RESULTS)
+    ids: list[str] | None = Field(None, max_length=MAX_RESULTS)
+    filter: Json | None = None
 
 
 class Sheet(Fields):
     csv: File
     key: str | None = Field(None, description="The column that names the images.")
+    on: str | None = Field(None, description="The field that holds the key, or `folder`.")
 
 
 class Migrate(Fields):
@@ -82,7 +126,7 @@ class OpenAI(Fields):
     user: str | None = None
 
 
-class Page(Fields):
+class Page(Listing):
     limit: Count = 100
     offset: int = Field(0, ge=0, le=2**40)
 
@@ -92,7 +136,15 @@ class Cluster(Page):
 
 
 class Duplicates(Page):
-    against: str | None = Field(None, description="Another collection.")
+    against: str | None = Field(None, description="Another that is served.")
+
+
+class Filtered(Fields):
+    filter: str | None = Field(None, description="As JSON.", examples=['{"site": "A"}'])
+
+
+class Images(Filtered, Page, Illustrated):
+    pass
 
 
 class Image(Fields):
@@ -100,7 +152,13 @@ class Image(Fields):
 
 
 class Thumbnail(Image):
-    size: int = Field(256, ge=16, le=1024, description="Of the longer side, in pixels.")
+    size: Size = Field(256, description="Of the longer side, in pixels.")
+    expires: int | None = Field(None, description="Of a signed link.")
+    signature: str | None = None
+
+
+class Get(Image, Illustrated):
+    pass
 
 
 class Export(Fields):

@@ -16,13 +16,23 @@ def _shape(name: str, /, **fields: Any) -> Any:
 
 Error = _shape("Error", error=str)
 Embeddings = _shape("Embeddings", model=str, dim=int, embeddings=list[list[float]])
-Result = _shape("Result", id=str, score=float, metadata=Json)
-Results = _shape("Results", results=list[Result])
+Notes: Any = list[str], []
+Link = str, ""
+Record = _shape("Record", id=str, metadata=Json, thumbnail=Link)
+Images = _shape("Images", total=int, images=list[Record], notes=Notes)
+Count = _shape("Count", total=int, notes=Notes)
+Result = _shape("Result", id=str, score=float, metadata=Json, thumbnail=Link)
+Results = _shape("Results", results=list[Result], notes=Notes)
+ManyResults = _shape("ManyResults", results=list[list[Result]], notes=Notes)
 Outliers = _shape("Outliers", total=int, outliers=list[Result])
 Stored = _shape("Stored", id=str)
-Deleted = _shape("Deleted", deleted=int)
+Broken = _shape("Broken", id=str, reason=str)
+ManyStored = _shape("ManyStored", stored=int, broken=list[Broken])
+Deleted = _shape("Deleted", deleted=int, notes=Notes)
 Matched = _shape("Matched", key=str, matched=int, unmatched=list[str])
-Migrated = _shape("Migrated", model=str, switched=bool)
+Scores = _shape("Scores", model=str, p_at_10=float, map=float)
+Comparison = _shape("Comparison", field=str, images=int, before=Scores, after=Scores)
+Migrated = _shape("Migrated", model=str, switched=bool, scores=(list[Comparison], []))
 
 Fit = _shape("Fit", id=int, score=float)
 Fits = _shape("Fits", clusters=list[Fit])
@@ -52,6 +62,8 @@ Collection = _shape(
     recall=float | None,
     migration=Migration | None,
 )
+Named = _shape("Named", name=str, images=int)
+Collections = _shape("Collections", collections=list[Named])
 Info = _shape("Info", model=Model, device=str, precision=str, collection=Collection | None)
 
 Item = _shape("Item", object=Literal["embedding"], index=int, embedding=list[float] | str)

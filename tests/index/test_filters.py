@@ -76,6 +76,7 @@ def test_filters_follow_mongodb(anywhere):
         for _ in range(2):  # the second time, from what was remembered and one new image
             results = anywhere.search(id="0", k=1000, filter=conditions)["results"]
             assert {r["id"] for r in results} == {i for i in truth if passes(truth[i], conditions)}
+            assert anywhere.count(conditions) == len(results)
             store(1 + (next(counter) * 7) % 40)
 
     counter = iter(range(10**6))

@@ -41,7 +41,7 @@ def test_the_bento_searches_and_holds_neither_torch_nor_data(bento, photos):
     found = bento.post("/search", files={"image": photos[5].read_bytes()}).json()
     assert found["results"][0]["id"] == "photos/5.png"
     sources = bento.built / "src"
-    assert {path.name for path in sources.glob("*/")} == {"embed", "index", "serve"}
+    assert {path.name for path in sources.glob("*/")} == {"embed", "index", "lookalike", "serve"}
     assert (sources / "serve/static/page.js").read_text() == (
         ROOT / "serve/static/page.js"
     ).read_text()

@@ -18,6 +18,7 @@ from train.settings import Settings
 
 _IMAGES, _TURNED_IMAGES = 128, 64
 _UPRIGHT_DRIFT = 0.05
+_READ_OUT = 2  # for wholly foreign images
 # DINOv2 spreads the images that it knows over the whole sphere, and crowds others together.
 _FAMILIAR_COSINE, _FOREIGN_COSINE = 0.28, 0.5
 # With fewer images, too few of the neighbours that it finds are of their kind.
@@ -66,6 +67,8 @@ def survey_domain(encoder: Encoder, cache: ImageCache, settings: Settings) -> Do
 
     plain, turned = features(_IMAGES, 0), features(_TURNED_IMAGES, 1)
     foreignness = _ramp(mean_cosine(plain), _FAMILIAR_COSINE, _FOREIGN_COSINE)
+    if settings.from_model:
+        foreignness = min(1, (settings.read_out or 0) / _READ_OUT)
     # A turn moves upright images one way. Others merely trade places.
     upright = mean_cosine(turned - plain[: len(turned)]) > _UPRIGHT_DRIFT
     return Domain(upright, foreignness if "dinov2" in settings.backbone else None, len(cache))
@@ -73,7 +76,7 @@ def survey_domain(encoder: Encoder, cache: ImageCache, settings: Settings) -> Do
 
 def with_domain(settings: Settings, domain: Domain) -> Settings:
     settings = replace(settings, metric=settings.metric and domain.trust > 0)
-    read_out = round(2 * (domain.foreignness or 0), 2) if settings.kept_patches else 0.0
+    read_out = round(_READ_OUT * (domain.foreignness or 0), 2) if settings.kept_patches else 0.0
     settings = with_open(settings, ignore_rotation=not domain.upright, read_out=read_out)
     # The whitening is what brings a read-out down to an embedding's size.
     return with_declared_views(settings if settings.metric else replace(settings, read_out=0.0))

@@ -18,6 +18,7 @@ from train.adapt.baseline import Baseline
 from train.adapt.confusion import adaptation_for, confusion
 from train.adapt.domain import Domain, survey_domain, with_domain
 from train.adapt.features import MIN_IMAGES, Features, extract
+from train.adapt.origin import load_origin, with_origin
 from train.adapt.selection import candidates_of
 from train.adapt.validation import MAX_LABELLED, MIN_LABELLED, Validation
 from train.adapt.whitening import fit_whitening, neighbours_of
@@ -45,6 +46,7 @@ _IMAGES_PER_PROTOTYPE = 4
 def prepare_run(
     name: str, images: Path, asked: Settings, distributed: Distributed, budget: Budget
 ) -> Run:
+    command, asked = asked, with_origin(asked)
     bands = parse_bands(asked.bands)
     paths = [images / name for name in find_and_tell(images)]
     check_enough(len(paths))
@@ -104,14 +106,17 @@ def prepare_run(
         trust=domain.trust,
     ).save(folder)
 
-    run = Run(name, images.resolve(), asked, settings, found.levels)
+    run = Run(name, images.resolve(), command, settings, found.levels)
     run.write()
     return run
 
 
 def _starting_encoder(settings: Settings, distributed: Distributed) -> Encoder:
     torch.manual_seed(settings.seed)
-    return build_encoder(settings).to_device(distributed, settings.bf16)
+    encoder = build_encoder(settings)
+    if settings.from_model:
+        load_origin(encoder, settings.from_model)
+    return encoder.to_device(distributed, settings.bf16)
 
 
 def _suit_domain(

@@ -5,8 +5,7 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from timm.layers import resample_abs_pos_embed
-from torch import Tensor, nn
+from torch import nn
 
 from embed.decode import Preprocessing, parse_bands, survey
 from embed.errors import LookalikeError
@@ -31,20 +30,25 @@ class Source:
     quantise: bool = True
 
 
+def result_of(run: Run) -> Result:
+    if run.result.exists():
+        return Result(**load_tensors(run.result))
+    return select_result(run, Distributed())
+
+
+def kept_encoder(run: Run, result: Result, size: int | None) -> Encoder:
+    settings = replace(run.settings, size=size or run.settings.size, views=())
+    settings = replace(settings, kept_patches=0, read_out=settings.read_out if result.metric else 0)
+    encoder = build_encoder(settings, load_weights=False)
+    encoder.load_resized(result.weights)
+    return encoder
+
+
 def from_run(run: Run, size: int | None = None, calibrate: Path | None = None) -> Source:
     if calibrate is None and not run.images.is_dir():
         raise LookalikeError(f"the run's images are no longer in {run.images}: give --calibrate")
-    result = (
-        Result(**load_tensors(run.result))
-        if run.result.exists()
-        else select_result(run, Distributed())
-    )
-    settings = replace(run.settings, size=size or run.settings.size, views=())
-    settings = replace(settings, kept_patches=0, read_out=settings.read_out if result.metric else 0)
-    encoder, weights = build_encoder(settings, load_weights=False), result.weights
-    if settings.size != run.settings.size:
-        weights = _with_resized_positions(weights, encoder)
-    _load(encoder, weights, f"the run {run.name!r} does not fit a size of {encoder.size} px")
+    result, settings = result_of(run), run.settings
+    encoder = kept_encoder(run, result, size)
     whitening = None
     if result.metric:
         whitening = nn.Linear(result.metric["weight"].shape[1], encoder.dim)
@@ -63,7 +67,7 @@ def from_run(run: Run, size: int | None = None, calibrate: Path | None = None) -
     images = find_images(calibrate or run.images, report=lambda _: None)
     preprocessing = Preprocessing(encoder.size, run.levels, bands=parse_bands(settings.bands))
     # With no gain to pay for it, rounding would leave a run below the model that it began with.
-    changed = result.kept != START or whitening is not None
+    changed = result.kept != START or whitening is not None or bool(settings.from_model)
     return Source(Graph(encoder, whitening, head), images, preprocessing, provenance, changed)
 
 
@@ -108,19 +112,6 @@ def _calibrated(
     images, bands = find_images(folder) if folder else [], parse_bands(settings.bands)
     levels = survey(images, bands=bands).levels if images else None
     return Source(graph, images, Preprocessing(graph.encoder.size, levels, bands=bands), provenance)
-
-
-def _with_resized_positions(weights: dict[str, Any], encoder: Encoder) -> dict[str, Any]:
-    """A vision transformer has one position embedding for each patch."""
-    net = encoder.backbone
-    if not isinstance(getattr(net, "pos_embed", None), Tensor):
-        return weights
-    prefix = 0 if getattr(net, "no_embed_class", False) else getattr(net, "num_prefix_tokens", 0)
-    return weights | {
-        key: resample_abs_pos_embed(value, net.patch_embed.grid_size, num_prefix_tokens=prefix)
-        for key, value in weights.items()
-        if key.endswith("backbone.pos_embed")
-    }
 
 
 def _load(module: nn.Module, weights: dict[str, Any], problem: str) -> None:

@@ -1,27 +1,28 @@
 """Getting a backbone and its weights from timm, and the sizes that it can take."""
 
-import difflib
 import logging
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-import huggingface_hub as hub
-import timm
 import torch
-from huggingface_hub.errors import HfHubHTTPError
 from timm.models import is_model_in_modules
 from torch.nn.modules.module import register_module_module_registration_hook
 
 from embed.errors import LookalikeError, first_line
+from train.models.catalogue import cached_weights, look_up, reach_hub
 from train.models.resnets import follow_the_papers
 from train.settings import Settings, View
 
 
 def create_backbone(settings: Settings, size: int, several_sizes: bool, load_weights: bool) -> Any:
-    name, config = settings.backbone, _config(settings.backbone)
+    name, entry = settings.backbone, look_up(settings.backbone)
+    config = entry.config
+    if settings.from_model:  # which brings the weights
+        settings = replace(settings, pretrained=False)
     if settings.weights and not settings.pretrained:
         raise LookalikeError("these settings start from scratch: add --pretrained to use --weights")
     if settings.pretrained and (settings.width > 1 or settings.small_stem):
@@ -33,7 +34,7 @@ def create_backbone(settings: Settings, size: int, several_sizes: bool, load_wei
     options: dict[str, Any] = {"num_classes": 0}
     if config.fixed_input_size:
         options |= {"img_size": size} | ({"dynamic_img_size": True} if several_sizes else {})
-    if is_model_in_modules(name, ["resnet"]):
+    if is_model_in_modules(entry.architecture, ["resnet"]):
         options["zero_init_last"] = False
     if settings.width > 1:
         options["channels"] = tuple(settings.width * n for n in (64, 128, 256, 512))
@@ -44,8 +45,8 @@ def create_backbone(settings: Settings, size: int, several_sizes: bool, load_wei
         if pretrained and (file := cached_weights(name)):  # the hub would be asked every time
             options["pretrained_cfg_overlay"] = {"file": file, "custom_load": False}
         elif pretrained and config.hf_hub_id:
-            _reach_hub(config.hf_hub_id)
-        backbone = timm.create_model(name, pretrained=pretrained, **options)
+            reach_hub(config.hf_hub_id)
+        backbone = entry.create(pretrained, **options)
     except (TypeError, AssertionError) as error:
         raise LookalikeError(f"{name} does not fit these settings: {first_line(error)}") from error
     except Exception as error:  # the hub's client and the file readers share no narrower base
@@ -70,14 +71,14 @@ def _from_file(name: str, file: str, options: dict[str, Any]) -> Any:
     logging.getLogger("timm").setLevel(logging.ERROR)  # it would list every unexpected key
     try:
         with _load_reports() as reports:
-            backbone = timm.create_model(name, True, pretrained_cfg_overlay=overlay, **options)
+            backbone = look_up(name).create(True, pretrained_cfg_overlay=overlay, **options)
     except Exception as error:  # a wrong file shows as almost any type
         raise LookalikeError(f"{problem}: {' '.join(str(error).split())[:200]}") from error
     missing, unexpected = reports[-1]  # the outermost module's
     if missing:
         raise LookalikeError(f"{problem}: it lacks {len(missing)} weights, {min(missing)} for one")
     # Any head may be left over, but not more layers of the backbone's own parts.
-    heads = _config(name).classifier or ()
+    heads = look_up(name).config.classifier or ()
     heads = (heads,) if isinstance(heads, str) else heads
     parts = {_part(key) for key in backbone.state_dict()} - {*map(_part, heads)}
     if extra := [key for key in unexpected if _part(key) in parts]:
@@ -112,42 +113,14 @@ def side_of(view: View, settings: Settings) -> int:
 
 def usual_size(backbone: str) -> int:
     """224 px, unless the architecture is tied to the size that it was made for."""
-    config = _config(backbone)
+    config = look_up(backbone).config
     return config.input_size[-1] if config.fixed_input_size and not patch_size(backbone) else 224
 
 
 @cache
 def patch_size(backbone: str) -> int | None:
-    if not _config(backbone).fixed_input_size:
+    if not look_up(backbone).config.fixed_input_size:
         return None
     with torch.device("meta"):
-        embedding: Any = getattr(timm.create_model(backbone), "patch_embed", None)
+        embedding: Any = getattr(look_up(backbone).create(), "patch_embed", None)
     return int(embedding.patch_size[0]) if hasattr(embedding, "patch_size") else None
-
-
-def cached_weights(backbone: str) -> str | None:
-    """The file of its published weights, if they were downloaded before."""
-    config = _config(backbone)
-    if not config.hf_hub_id or config.hf_hub_filename:
-        return None
-    file = hub.try_to_load_from_cache(config.hf_hub_id, "model.safetensors")
-    return file if isinstance(file, str) else None
-
-
-def _reach_hub(repository: str) -> None:
-    """Fail at once if a download cannot work: the client would retry for a minute."""
-    with suppress(HfHubHTTPError):  # any answer will do; the download judges it
-        hub.get_hf_file_metadata(hub.hf_hub_url(repository, "model.safetensors"), timeout=30)
-
-
-def _config(backbone: str) -> Any:
-    try:
-        config = timm.get_pretrained_cfg(backbone) if timm.is_model(backbone) else None
-    except RuntimeError:  # a known architecture with an unknown tag
-        config = None
-    if config is None:
-        known = timm.list_models() + timm.list_pretrained()
-        guesses = difflib.get_close_matches(backbone, known, n=3)
-        hint = f"did you mean {', '.join(guesses)}?" if guesses else "see timm.list_models()"
-        raise LookalikeError(f"timm has no backbone {backbone!r}: {hint}")
-    return config

@@ -5,6 +5,7 @@ from math import ceil
 from typing import Any, Self
 
 import torch
+from timm.layers import resample_abs_pos_embed
 from timm.models import group_parameters
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
@@ -41,6 +42,23 @@ class Encoder(nn.Module):
         """End with this linear layer, which neither learns nor is saved."""
         for name in ("weight", "bias"):
             self.register_buffer(f"whitening_{name}", layer.get(name), persistent=False)
+
+    def load_resized(self, weights: dict[str, Tensor]) -> None:
+        """Of the same network at any size. A transformer has an embedding for each position."""
+        net, key = self.backbone, "backbone.pos_embed"
+        if key in weights and weights[key].shape != net.pos_embed.shape:
+            prefix = (
+                0 if getattr(net, "no_embed_class", 0) else getattr(net, "num_prefix_tokens", 0)
+            )
+            grid = net.patch_embed.grid_size
+            weights = weights | {key: resample_abs_pos_embed(weights[key], grid, None, prefix)}
+        try:
+            self.load_state_dict(weights)
+        except RuntimeError as error:
+            detail = str(error).splitlines()[-1].strip()[:200]
+            raise LookalikeError(
+                f"the run does not fit a size of {self.size} px: {detail}"
+            ) from error
 
     def forward(self, inputs: Tensor) -> Tensor:
         """From images, or from what frozen layers have made of them: tokens, or all features."""

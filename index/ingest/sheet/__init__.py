@@ -3,14 +3,14 @@
 import csv
 import io
 from collections import Counter
-from collections.abc import Iterable
 from typing import NamedTuple
 
 from embed.errors import LookalikeError
 from index.ingest.sheet.cells import typed
 from index.ingest.sheet.layout import Row, find_table, row_numbers
-from index.ingest.sheet.names import Names
+from index.ingest.sheet.names import FOLDER, Names
 from index.metadata import Json, to_text
+from index.spreadsheet import unescaped
 
 _DELIMITERS = "\t;|,"  # the comma loses a tie, being the likeliest inside a cell
 
@@ -23,14 +23,14 @@ class Sheet(NamedTuple):
     key: str  # the column that names the images
 
 
-def read_sheet(name: str, content: bytes, ids: Iterable[str], key: str | None = None) -> Sheet:
+def read_sheet(name: str, content: bytes, names: Names, key: str | None = None) -> Sheet:
     """`key` is a column's name. It is needed only where the sheet leaves a doubt."""
     try:
         text = content.decode("utf-8-sig")
     except UnicodeDecodeError as error:
         raise LookalikeError(f'{name} is not UTF-8 text: save it as "CSV UTF-8"') from error
     try:
-        return _read(text, Names(ids), key)
+        return _read(text, names, key)
     except LookalikeError as error:
         raise LookalikeError(f"{name}: {error}") from error
 
@@ -41,17 +41,20 @@ def _read(text: str, names: Names, key: str | None) -> Sheet:
     unmatched = [row[column] for row in body if not names.find(row[column])]
     body = [row for row in body if names.find(row[column])]
     fields = _fields(header, body, column, decimal_comma=delimiter == ";")
+    if names.field == FOLDER and header[column]:  # or the images would have no field to group by
+        fields[header[column]] = [row[column] for row in body]
+    if not fields:
+        raise LookalikeError("there is no column of metadata beside the images' names")
     metadata: dict[str, Json] = {}
     for position, row in enumerate(body):
-        image_id, *others = names.find(row[column])
-        if others:
+        if len(ids := names.find(row[column])) > 1 and not names.field:
             raise LookalikeError(
-                f"line {row.line}: {row[column]!r} could be {image_id!r} or {others[0]!r}: "
+                f"line {row.line}: {row[column]!r} could be {ids[0]!r} or {ids[1]!r}: "
                 "give more of its path"
             )
         values = {field: cells[position] for field, cells in fields.items()}
         to_text(values)
-        if metadata.setdefault(image_id, values) != values:
+        if any(metadata.setdefault(image_id, values) != values for image_id in ids):
             raise LookalikeError(f"line {row.line}: {row[column]!r} has other values further up")
     return Sheet(metadata, unmatched, header.name(column))
 
@@ -60,10 +63,15 @@ def _rows(text: str, delimiter: str, strict: bool = True) -> list[Row]:
     file = io.StringIO(text, newline="")
     reader = csv.reader(file, delimiter=delimiter, skipinitialspace=True, strict=strict)
     try:
-        rows = [Row(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
+        rows = [_row(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
     except csv.Error as error:
         raise LookalikeError(f"line {reader.line_num}: {error}; check its quotes") from error
     return [row for row in rows if any(row.cells)]
+
+
+def _row(line: int, cells: list[str]) -> Row:
+    plain = [*map(unescaped, cells)]
+    return Row(line, plain, {column for column, cell in enumerate(cells) if cell != plain[column]})
 
 
 def _fit(text: str, delimiter: str, names: Names) -> tuple[bool, int]:
@@ -81,10 +89,10 @@ def _fields(header: Row, body: list[Row], key: int, decimal_comma: bool) -> dict
             continue
         if name in fields or (name and name == header[key]):
             raise LookalikeError(f"two columns are named {name!r}")
-        if name:
+        if name and any(column in row.marked for row in body):
+            fields[name] = [cell or None for cell in cells.values()]
+        elif name:
             fields[name] = typed(cells, decimal_comma)
         elif line := next((line for line, cell in cells.items() if cell), None):
             raise LookalikeError(f"line {line}: {cells[line]!r} is in a column with no name")
-    if not fields:
-        raise LookalikeError("there is no column of metadata beside the images' names")
     return fields

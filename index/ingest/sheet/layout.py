@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Container
 from dataclasses import dataclass
 
 from embed.errors import LookalikeError
@@ -16,6 +17,7 @@ _IMAGE_FILE = re.compile(r".+\.(jpe?g|png|tiff?|webp|bmp|gif|hei[cf]|avif)", re.
 class Row:
     line: int
     cells: list[str]
+    marked: Container[int] = ()  # the columns whose cells were marked as text
 
     def __getitem__(self, column: int) -> str:
         return self.cells[column] if column < len(self.cells) else ""
@@ -31,6 +33,9 @@ class Row:
 
 def find_table(rows: list[Row], names: Names, key: str | None) -> tuple[Row, list[Row], int]:
     """The header, the rows under it, and the key's column."""
+    if names.field and not key:  # a column that is headed like the field
+        cells = (cell for row in rows for cell in row.cells)
+        key = next((cell for cell in cells if cell.casefold() == names.field.casefold()), None)
     if headers := [row for row in rows if key and key in row.cells]:
         header = max(headers, key=lambda row: len(row.filled))
     else:
@@ -68,7 +73,7 @@ def _hits(rows: list[Row], names: Names, what: str = "cell") -> dict[int, set[st
                     f"line {row.line}: {cell!r} is under another folder than {image_id!r}: "
                     "if they are one image, cut the paths down to the ending that they share"
                 )
-    raise LookalikeError(f"no {what} names an image of the collection by its id or file name")
+    raise LookalikeError(f"no {what} names an image of the collection by {names.by}")
 
 
 def _header(rows: list[Row], key: int, names: Names) -> Row:

@@ -70,27 +70,30 @@ class IvfIndex:
         for start in range(0, len(vectors), 2**15):
             self.lists.add(self._reduce(vectors[start : start + 2**15]))
 
-    def near(self, query: Vectors, radius: float, count: int) -> Positions:
-        """Roughly the nearest positions in the lists within `radius`, padded with −1."""
-        reduced = self._reduce(query)
+    def near(self, queries: Vectors, radius: float, count: int) -> Positions:
+        """For each query, roughly the nearest in the lists within `radius`, padded with −1."""
+        reduced = self._reduce(queries)
         lists, distances, remoteness = self._lists_near(reduced)
-        nprobe = int(remoteness.searchsorted(radius, "right"))
-        found, positions = np.empty(count, np.float32), np.empty(count, np.int64)
+        within = remoteness <= radius
+        nprobe = int(within.sum(axis=1).max())
+        lists = np.where(within[:, :nprobe], lists[:, :nprobe], -1)
+        distances = np.ascontiguousarray(distances[:, :nprobe])
+        found = np.empty((len(queries), count), np.float32)
+        positions = np.empty(found.shape, np.int64)
         # FAISS's wrapper of this call takes no parameters, and `search` would rank the lists again.
         pointers = map(faiss.swig_ptr, [lists, distances, found, positions])
-        options = _probing(nprobe)
         self.lists.search_preassigned_c(
-            1, faiss.swig_ptr(reduced), count, *pointers, False, options
+            len(queries), faiss.swig_ptr(reduced), count, *pointers, False, _probing(nprobe)
         )
         return positions
 
-    def among(self, query: Vectors, passing: Mask, count: int) -> Positions:
+    def among(self, queries: Vectors, passing: Mask, count: int) -> Positions:
         """Roughly the nearest positions that pass, from all lists."""
         bits = np.packbits(passing, bitorder="little")
         options = faiss.SearchParametersIVF(
             nprobe=self.lists.nlist, sel=faiss.IDSelectorBitmap(bits)
         )
-        return np.asarray(self.lists.search(self._reduce(query[None]), count, params=options)[1][0])
+        return np.asarray(self.lists.search(self._reduce(queries), count, params=options)[1])
 
     def tune(self, vectors: Vectors) -> SearchParams | None:
         """The cheapest parameters that find the neighbours of a sample of `vectors`, if any do."""
@@ -99,14 +102,13 @@ class IvfIndex:
         scores, truth = faiss.knn(queries, vectors, K + 1, faiss.METRIC_INNER_PRODUCT)
         # How remote the true neighbours' lists are says how large the radius must be.
         homes = self.lists.quantizer.assign(self._reduce(vectors[truth[:, 1:].ravel()]), 1)
-        needed: list[float] = []
-        for query, its_homes in zip(self._reduce(queries), homes.reshape(-1, K, 1), strict=True):
-            lists, _, remoteness = self._lists_near(query)
-            needed += np.where(lists == its_homes, remoteness, remoteness[-1]).min(axis=1).tolist()
+        lists, _, remoteness = self._lists_near(self._reduce(queries))
+        ranks = np.take_along_axis(lists.argsort(), homes.reshape(-1, K), axis=1)
+        needed = np.take_along_axis(remoteness, ranks, axis=1)
         radius, count = float(np.quantile(needed, (1 + 2 * _AIM) / 3, method="higher")), 8 * K
 
         while count <= _MAX_CANDIDATES:
-            found = np.stack([self.near(query, radius, count) for query in queries])
+            found = self.near(queries, radius, count)
             # By score, since among equal vectors any will do.
             good = cosines(queries, vectors, found) >= scores[:, -1:] - 1e-6
             recalls = (good & (found != own[:, None])).cumsum(axis=1).clip(max=K).mean(axis=0) / K
@@ -117,17 +119,20 @@ class IvfIndex:
         return None
 
     def _lists_near(self, reduced: Vectors) -> tuple[Positions, Vectors, Vectors]:
-        """The lists, the nearest first, with their relative distances and their remoteness.
+        """Each query's lists, nearest first, with their relative distances and their remoteness.
 
         That grows with a list's rank and with how much further it is than the first, so a query in
         a tight group scans few lists, and one between groups many: half as many in all.
         """
-        distances = self._centroids @ reduced
+        distances = reduced @ self._centroids.T
         distances += self._squares
         lists = distances.argsort()
-        distances = distances[lists]
-        first = max(1e-6, float(distances[0] + reduced @ reduced))
-        return lists, distances, (distances - distances[0]) * (self._ranks / first)
+        distances.sort()
+        first = np.maximum(1e-6, distances[:, :1] + np.vecdot(reduced, reduced)[:, None])
+        remoteness = distances - distances[:, :1]
+        remoteness *= self._ranks
+        remoteness /= first
+        return lists, distances, remoteness
 
     def _reduce(self, vectors: Vectors) -> Vectors:
         reduced = vectors @ self.projection
@@ -141,7 +146,7 @@ def _probing(lists: int) -> Any:
 
 
 def cosines(queries: Vectors, vectors: Vectors, positions: Positions) -> Vectors:
-    """Of a query, or of each, with the vectors at its `positions`; −∞ for the position −1."""
+    """Of each query with the vectors at its `positions`; −∞ for the position −1."""
     found = np.empty(positions.shape, np.float32)
     if not positions.size:
         return found

@@ -1,5 +1,6 @@
 """Nearest neighbours in memory: exact while there are few, else through the IVF index."""
 
+from collections.abc import Callable, Sequence
 from math import ceil, sqrt
 
 import faiss
@@ -7,10 +8,13 @@ import numpy as np
 
 from embed.outputs import Vectors
 from index.local.ann import snapshot
-from index.local.ann.ivf import K, cosines
+from index.local.ann.ivf import IvfIndex, K, SearchParams, cosines
 from index.local.ann.snapshot import Snapshot
 from index.local.vectors import Mask, Positions, Rows
 
+Found = tuple[Positions, Vectors]  # and their scores, with a row for each query
+
+_QUERIES_AT_ONCE, _RESULTS_AT_ONCE, _SCORES_AT_ONCE = 1024, 2**15, 2**22
 _LOOSE = 1 / 8  # of the images pass a filter that is first tried after the search
 
 
@@ -46,63 +50,85 @@ class Neighbours:
         positions = positions[known]
         return positions.compress(self.rows[positions] == rows[known])
 
-    def nearest(self, query: Vectors, k: int, passing: Mask | None = None) -> tuple[Rows, Vectors]:
-        """The `k` rows with the highest cosines among those `passing`, and those cosines."""
+    def nearest(
+        self, queries: Vectors, k: int, passing: Mask | None = None
+    ) -> tuple[Rows, Vectors]:
+        """For each query, the `k` nearest rows among those `passing`, and their cosines."""
         if passing is None:
             among, count = self.alive if self.removed else None, len(self.rows) - self.removed
         else:
             among = passing & self.alive
             count = int(np.count_nonzero(among))
+        k, step = min(k, count), max(1, min(_QUERIES_AT_ONCE, _RESULTS_AT_ONCE // k))
+        positions = np.zeros((len(queries), k), np.int64)
+        scores = np.full(positions.shape, -np.inf, np.float32)
         # OpenMP would wake a team of threads for one query, and leave them spinning.
         threads = faiss.omp_get_max_threads()
-        faiss.omp_set_num_threads(1)
+        faiss.omp_set_num_threads(1 if len(queries) == 1 else threads)
         try:
-            found = self._through_ivf(query, k, among, count)
-            positions, scores = found or self._exactly(query, k, among, count)
+            # Each way is slower and surer than the last, and gets the queries that are still short.
+            short = np.arange(len(queries) if k else 0)
+            for way in self._ways(k, count):
+                for start in range(0, len(short), step):
+                    some = short[start : start + step]
+                    positions[some], scores[some] = way(queries[some], k, among, count)
+                if not (k and len(short := np.flatnonzero(~(scores[:, -1] > -np.inf)))):
+                    break
         finally:
             faiss.omp_set_num_threads(threads)
         return self.rows[positions], scores
 
-    def _through_ivf(
-        self, query: Vectors, k: int, among: Mask | None, count: int
-    ) -> tuple[Positions, Vectors] | None:
-        if not (self._start and self._start.params):
-            return None
-        ivf, (radius, candidates, _) = self._start.ivf, self._start.params
-        if count <= max(snapshot.EXACT_UP_TO, candidates * k):
-            return None
+    def _ways(self, k: int, count: int) -> Sequence[Callable[[Vectors, int, Mask | None, int], Found]]:
+        params = self._start and self._start.params
+        if not params or count <= max(snapshot.EXACT_UP_TO, params.candidates * k):
+            return [self._exactly]
+        ways = [self._in_near_lists, self._in_all_lists, self._exactly]
+        return ways if count / len(self.rows) >= _LOOSE else ways[1:]
+
+    @property
+    def _tuned(self) -> tuple[IvfIndex, SearchParams]:
+        assert self._start
+        assert self._start.params
+        return self._start.ivf, self._start.params
+
+    def _in_near_lists(self, queries: Vectors, k: int, among: Mask | None, count: int) -> Found:
+        """Enough of the true neighbours usually pass, and then they are the answer."""
+        ivf, (radius, candidates, _) = self._tuned
         share = count / len(self.rows)
-        if share >= _LOOSE:
-            # Enough of the true neighbours usually pass, and then they are the answer.
-            wanted = k if among is None else ceil((k + 3 * sqrt(k * (1 - share))) / share)
-            scale = max(1, wanted / K)
-            found = ivf.near(query, radius * scale, ceil(candidates * scale))
-            positions, scores = self._best_of(query, found, wanted)
-            if among is not None:
-                positions, scores = positions[among[positions]], scores[among[positions]]
-            if len(positions) >= k:
-                return positions[:k], scores[:k]
-        # What passes may lie far from the query, where the order of the lists says little.
-        many = 4 * ceil(candidates * max(1, k / K))
-        found = ivf.among(query, self.alive if among is None else among, many)
-        positions, scores = self._best_of(query, found, k)
-        return (positions, scores) if len(positions) == k else None
+        wanted = k if among is None else ceil((k + 3 * sqrt(k * (1 - share))) / share)
+        scale = max(1, wanted / K)
+        found = ivf.near(queries, radius * scale, ceil(candidates * scale))
+        positions, scores = self._best_of(queries, found, wanted)
+        if among is None:
+            return positions, scores
+        return _highest(positions, np.where(among[positions], scores, -np.inf), k)
 
-    def _exactly(
-        self, query: Vectors, k: int, among: Mask | None, count: int
-    ) -> tuple[Positions, Vectors]:
+    def _in_all_lists(self, queries: Vectors, k: int, among: Mask | None, count: int) -> Found:
+        """What passes may lie far from the query, where the order of the lists says little."""
+        ivf, params = self._tuned
+        many = 4 * ceil(params.candidates * max(1, k / K))
+        found = ivf.among(queries, self.alive if among is None else among, many)
+        return self._best_of(queries, found, k)
+
+    def _exactly(self, queries: Vectors, k: int, among: Mask | None, count: int) -> Found:
+        positions, vectors = np.arange(len(self.rows)), self._vectors[: len(self.rows)]
         if among is not None and count < len(self.rows) / 2:
-            return self._best_of(query, np.flatnonzero(among), k)
-        scores = self._vectors[: len(self.rows)] @ query
-        if among is not None:
-            scores[~among] = -np.inf
-        best = _highest(scores, k)
-        return best, scores[best]
+            positions = np.flatnonzero(among)
+            if len(queries) == 1:
+                return _highest_of_many(positions, cosines(queries, vectors, positions[None]), k)
+            vectors, among = vectors[positions], None
+        step, parts = max(1, _SCORES_AT_ONCE // len(vectors)), []
+        for start in range(0, len(queries), step):
+            scores = queries[start : start + step] @ vectors.T
+            if among is not None:
+                np.copyto(scores, -np.inf, where=~among)
+            parts.append(_highest_of_many(positions, scores, k))
+        best, best_scores = map(np.concatenate, zip(*parts, strict=True))
+        return best, best_scores
 
-    def _best_of(self, query: Vectors, positions: Positions, k: int) -> tuple[Positions, Vectors]:
-        scores = cosines(query, self._vectors, positions)
-        best = _highest(scores, k)
-        return positions[best], scores[best]
+    def _best_of(self, queries: Vectors, positions: Positions, k: int) -> Found:
+        positions.sort()
+        return _highest(positions, cosines(queries, self._vectors, positions), k)
 
 
 def _grown(array: np.ndarray, used: int, needed: int) -> np.ndarray:
@@ -114,11 +140,16 @@ def _grown(array: np.ndarray, used: int, needed: int) -> np.ndarray:
     return larger
 
 
-def _highest(scores: Vectors, k: int) -> Positions:
-    """In falling order, without those at −∞."""
-    if len(scores) > 32 * k:
-        best = np.sort(scores.argpartition(-k)[-k:])
-        best = best[(-scores[best]).argsort(kind="stable")]
-    else:
-        best = (-scores).argsort(kind="stable")[:k]
-    return best if len(best) and scores[best[-1]] > -np.inf else best[scores[best] > -np.inf]
+def _highest(positions: Positions, scores: Vectors, k: int) -> Found:
+    """In each row, in falling order. Equals keep theirs, so that pages never overlap."""
+    best = np.arange(len(scores))[:, None], (-scores).argsort(kind="stable")[:, :k]
+    return positions[best], scores[best]
+
+
+def _highest_of_many(positions: Positions, scores: Vectors, k: int) -> Found:
+    """The same where all rows share their `positions`, without sorting the rest."""
+    best = np.empty((len(scores), k), np.int64)
+    for row, (own, bar) in enumerate(zip(scores, np.partition(scores, -k)[:, -k], strict=True)):
+        [contenders] = (~(own < bar)).nonzero()  # which a damaged vector's NaN is among
+        best[row] = contenders[(-own[contenders]).argsort(kind="stable")[:k]]
+    return positions[best], scores[np.arange(len(scores))[:, None], best]

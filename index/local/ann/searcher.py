@@ -12,14 +12,15 @@ from embed.outputs import Vectors
 from index.filters import Filter, Test
 from index.local import vectors
 from index.local.ann.snapshot import DamagedError, Snapshot
+from index.local.conditions import rows_passing
 from index.local.store import Space, Store, Version
 from index.local.vectors import Mask, Rows
-from index.metadata import CLUSTER, Value
 
 if TYPE_CHECKING:
     from index.local.ann.neighbours import Neighbours
 
 _REMEMBERED_TESTS = 32
+_CONFIRMED_AT_ONCE = 250
 
 
 class Searcher:
@@ -54,18 +55,25 @@ class Searcher:
         return version == self._version
 
     def nearest(
-        self, store: Store, space: Space, query: Vectors, k: int, wanted: Filter | None
+        self, store: Store, space: Space, queries: Vectors, k: int, wanted: Filter | None
     ) -> tuple[Rows, Vectors]:
-        return self.neighbours.nearest(query, k, wanted and self._passing(store, wanted, space))
+        return self.neighbours.nearest(queries, k, wanted and self._passing(store, wanted, space))
 
     def confirm(
-        self, store: Store, space: Space, query: Vectors, rows: Rows, scores: Vectors
+        self, store: Store, space: Space, queries: Vectors, rows: Rows, scores: Vectors
     ) -> bool:
         """The mapped vectors are only a copy. If the store disagrees, they are used no more."""
-        if space.snapshot is None:
-            return True
-        true_scores = vectors.of_rows(store, space, rows.tolist()) @ query
-        if len(true_scores) == len(scores) and (abs(true_scores - scores) < 1e-4).all():
+
+        def agrees(some: slice) -> bool:
+            stored = vectors.of_rows(store, space, rows[some].ravel().tolist())
+            if len(stored) != rows[some].size:
+                return False
+            true_scores = stored.reshape(*rows[some].shape, space.dim) @ queries[some, :, None]
+            return bool((abs(true_scores[..., 0] - scores[some]) < 1e-4).all())
+
+        step = 1 + _CONFIRMED_AT_ONCE // max(1, rows.shape[1])
+        parts = (slice(start, start + step) for start in range(0, len(rows), step))
+        if space.snapshot is None or all(map(agrees, parts)):
             return True
         with self._change:
             self._damaged, self._version = space.snapshot, None
@@ -136,7 +144,8 @@ class Searcher:
         rows = self.neighbours.rows
         mask = self._masks.get(test, np.zeros(0, bool))
         if len(mask) < len(rows):
-            query, values = _sql(test, space, after=int(rows[len(mask) - 1]) if len(mask) else 0)
+            query, values = rows_passing(test, space, int(rows[len(mask) - 1]) if len(mask) else 0)
+            query = f"SELECT group_concat(row) FROM ({query})"
             passed = np.sort(vectors.to_rows(store.one(query, *values)))
             mask = np.pad(mask, (0, len(rows) - len(mask)))
             mask[self.neighbours.positions_of(passed)] = True
@@ -146,21 +155,3 @@ class Searcher:
             if len(self._masks) > _REMEMBERED_TESTS:
                 del self._masks[next(iter(self._masks))]
         return mask
-
-
-def _sql(test: Test, space: Space, after: int) -> tuple[str, tuple[Value, ...]]:
-    """For the rows after `after` that pass, as one text with commas between them."""
-    # A plus keeps SQLite off an index: all rows are found by value, and the newest by row.
-    row, plus = ("row", "+") if after else ("+row", "")
-    if test.key == CLUSTER:
-        source, value, values = f"members{space.side} WHERE", f"{plus}cluster", test.values
-    else:
-        source, value, values = f"fields WHERE {plus}key = ? AND", "value", (test.key, *test.values)
-    if test.operator == "exists":
-        condition = "true"
-    elif test.operator == "in":
-        condition = f"{value} IN ({','.join('?' * len(test.values))})"
-    else:  # SQLite sorts numbers before text, and text before blobs
-        kind = f">= '' AND {value} < x''" if isinstance(test.values[0], str) else "< ''"
-        condition = f"{value} {test.operator} ? AND {value} {kind}"
-    return f"SELECT group_concat(row) FROM {source} {condition} AND {row} > ?", (*values, after)

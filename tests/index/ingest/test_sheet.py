@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from embed.errors import LookalikeError
 from index.ingest.sheet import read_sheet
+from index.ingest.sheet.names import Names
 from tests.toy_model import write_noise
 
 IDS = ["in/x/a.png", "in/café.png", "in/y/a.png"]
@@ -37,7 +38,7 @@ EUROPEAN = "file;site;weight;code;ok\r\nx\\a.png;A, north;1,5;007;TRUE\r\ncafé.
     ],
 )
 def test_every_way_of_saving_gives_the_same(text):
-    assert read_sheet("m.csv", text.encode(), IDS) == (EXPECTED, [], "file")
+    assert read_sheet("m.csv", text.encode(), Names(IDS)) == (EXPECTED, [], "file")
 
 
 @pytest.mark.parametrize(
@@ -67,7 +68,7 @@ def test_every_way_of_saving_gives_the_same(text):
 )
 def test_what_is_ambiguous_is_refused(content, cause):
     with pytest.raises(LookalikeError, match=f"m.csv.*{cause}"):
-        read_sheet("m.csv", content, IDS)
+        read_sheet("m.csv", content, Names(IDS))
 
 
 def test_a_sheet_merges_into_the_metadata_and_reaches_filters(anywhere, tmp_path):
@@ -86,14 +87,14 @@ def test_a_sheet_merges_into_the_metadata_and_reaches_filters(anywhere, tmp_path
 @pytest.mark.parametrize("gap", ["n/a", "NaN", "#DIV/0!"])
 def test_a_gap_leaves_numbers_numbers_and_text_text(gap):
     text = f"file;n;region\nx/a.png;1\u202f234,5;EU\ny/a.png;{gap};{gap}\n"
-    assert read_sheet("m.csv", text.encode(), IDS).metadata == {
+    assert read_sheet("m.csv", text.encode(), Names(IDS)).metadata == {
         "in/x/a.png": {"n": 1234.5, "region": "EU"},
         "in/y/a.png": {"n": None, "region": gap},
     }
 
 
 def read(text, ids=IDS, key=None):
-    return read_sheet("m.csv", text.encode(), ids, key)
+    return read_sheet("m.csv", text.encode(), Names(ids), key)
 
 
 @pytest.mark.parametrize(

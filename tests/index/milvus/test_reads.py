@@ -38,7 +38,8 @@ def true_recall(backend):
     found = 0
     for query in VECTORS[:50]:
         wanted = map(str, np.argsort(-VECTORS @ query)[1:11])
-        found += len({*wanted} & {hit["id"] for hit in backend.search("print", query, 11, None)})
+        [hits] = backend.search("print", query[None], 11, None)
+        found += len({*wanted} & {hit["id"] for hit in hits})
     return found / 500
 
 
@@ -60,7 +61,7 @@ def test_clusters_are_listed_without_a_call_for_each(url, monkeypatch):
     backend, calls, call = Milvus(url), [], Client.call
     monkeypatch.setattr(Client, "call", lambda *a, **k: calls.append(a) or call(*a, **k))
     wanted = expected_clusters()
-    assert backend.clusters(100, 0) == {"total": len(wanted), "clusters": wanted}
+    assert backend.clusters(slice(0, 100)) == {"total": len(wanted), "clusters": wanted}
     assert len(calls) < len(wanted) / 4
 
 
@@ -68,4 +69,4 @@ def test_large_clusters_are_counted_and_not_read(url, monkeypatch):
     monkeypatch.setattr(clusters, "_ROWS_A_CALL", 32)
     monkeypatch.delattr(Client, "scan")
     wanted = expected_clusters()
-    assert Milvus(url).clusters(5, 2) == {"total": len(wanted), "clusters": wanted[2:7]}
+    assert Milvus(url).clusters(slice(2, 7)) == {"total": len(wanted), "clusters": wanted[2:7]}

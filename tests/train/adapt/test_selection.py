@@ -19,6 +19,8 @@ from embed.evaluation.labels import find_labelled
 from embed.evaluation.metrics import Labelled, retrieval
 from embed.model import load_model
 from embed.runtime.session import Session
+from embed.system.home import folder_of
+from index.models import remove_models
 from tests.commands import call
 from tests.train.models.read_out import read_out_of
 from train import export, run
@@ -44,6 +46,28 @@ def adapt(weights, capsys):
         return model, load_tensors(load_run(model.name).result), notes
 
     return train
+
+
+def test_a_run_goes_on_from_a_model_and_exports_for_timm(adapt, patterns, tmp_path, capsys):
+    first, kept, _ = adapt(patterns, "--size", 32, "--adaptation", 1, "--learning-rate", 0.01)
+    options = "--from", first.name, "--epochs", 1, "--adaptation", 0, "--no-bf16"
+    assert call(run.main, capsys, patterns, *options)[0] == 0
+    second = load_tensors(load_run(load_model().name).result)
+    assert load_model().name != first.name
+    torch.testing.assert_close(second["weights"], kept["weights"], rtol=0, atol=0)
+    refused = call(run.main, capsys, patterns, *options, "--backbone", "resnet18")
+    assert "has its own backbone" in refused[2]
+
+    options = first.name, "--format", "timm", "--out", tmp_path / "net"
+    assert call(export.main, capsys, *options)[0] == 0
+    net = timm.create_model(f"local-dir:{tmp_path / 'net'}", pretrained=True)
+    weights = {f"backbone.{key}": value for key, value in net.state_dict().items()}
+    torch.testing.assert_close(weights, {key: kept["weights"][key] for key in weights})
+    assert net(torch.zeros(1, *net.pretrained_cfg["input_size"])).shape == (1, first.dim)
+    assert "exists already" in call(export.main, capsys, *options)[2]
+
+    assert [model["run"] for model in remove_models(prune=True)["removed"]] == [first.name]
+    assert not folder_of("run", first.name).exists()
 
 
 def test_the_model_is_the_average_of_start_and_end_under_the_metric(

@@ -68,6 +68,21 @@ def test_recall_holds_under_any_filter_and_after_deletions(folder):
         assert recall(collection, KINDS >= 5) >= 0.98
 
 
+def test_many_queries_groups_and_pages_keep_the_recall(folder):
+    order = np.argsort(-POINTS[:200] @ POINTS.T)
+    best_of_kinds = [row[np.sort(np.unique(KINDS[row], return_index=True)[1])] for row in order]
+    with Collection() as collection:
+        for options, expected in [
+            ({}, order[:, :10]),
+            ({"offset": 10}, order[:, 10:20]),
+            ({"filter": {"kind": {"$lt": 8}}}, [row[KINDS[row] < 8][:10] for row in order]),
+            ({"group_by": "kind"}, np.array(best_of_kinds)[:, :10]),
+        ]:
+            found = collection.search_many(vectors=POINTS[:200], **options)["results"]
+            numbers = np.array([[int(result["id"]) for result in each] for each in found])
+            assert np.mean([*map(np.isin, numbers, expected)]) >= 0.98, options
+
+
 def flip_the_middle(file):
     content = bytearray(file.read_bytes())
     middle = slice(len(content) // 8, len(content) // 2)

@@ -1,0 +1,1 @@
+"""What a search does around a backend's nearest neighbours."""
