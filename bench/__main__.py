@@ -50,6 +50,31 @@ def precision(
 
 
 @app.command()
+def feedback(
+    sets: Sets,
+    model: Annotated[list[str], typer.Option(help="One for each set, trained on its pool.")],
+    as_json: AsJson = False,
+) -> None:
+    """Feedback, suggestions, suspects, picks and novelty on each eval, against the usual ways."""
+    from bench.feedback import measure
+
+    print_rows(measure(sets, model), as_json)
+
+
+@app.command()
+def applications(
+    images: Images,
+    model: Model = None,
+    size: Annotated[int, typer.Option(help="Of the large collection.", min=2000)] = 100_000,
+    as_json: AsJson = False,
+) -> None:
+    """Shaped and bulk searches, bulk upserts and shared models, on crops of the images."""
+    from bench.applications import measure
+
+    print_rows(measure(images, model, size), as_json)
+
+
+@app.command()
 def fashion(folder: Path, source: Path = Path("/usr/share/datasets/fashion-mnist")) -> None:
     """Make a set for `quality` from Debian's package dataset-fashion-mnist."""
     from bench.data.fashion import write_fashion

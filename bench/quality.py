@@ -3,8 +3,6 @@
 Every model is made by the users' commands, and measured through the file that would be served.
 """
 
-import hashlib
-import os
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -17,16 +15,16 @@ from sklearn.neighbors import NearestNeighbors
 from sklearn.preprocessing import normalize
 
 from bench.harness.commands import DINOV2, DINOV2_BASE, run, stock
+from bench.harness.remembered import remembered
 from bench.harness.rows import Row, faster
 from embed.embedder import Embedder
 from embed.evaluation.labels import find_labelled
 from embed.evaluation.metrics import Labelled, retrieval
 from embed.images.files import find_images
-from embed.model import Model, load_model
+from embed.model import load_model
 from embed.outputs import Vectors
-from embed.system.atomic import atomically
 from embed.system.console import say
-from embed.system.home import home, unused_name
+from embed.system.home import unused_name
 
 _PCA_IMAGES = 1000
 _PCA_AXES = 16, 32, 64, 128  # of which the labels choose the best, in that peer's favour
@@ -43,9 +41,9 @@ def measure(folder: Path, options: Sequence[str], larger: bool) -> Iterator[Row]
     say(f"{ours}: {steps} steps in {time.monotonic() - started:.0f} s")
     best = stock(DINOV2)
 
-    outputs, stock_vectors = ours.embed(paths), _remembered(best, paths)
+    outputs, stock_vectors = ours.embed(paths), remembered(best, paths)
     score = _p_at_10(outputs.embeddings, labels)
-    pool = _remembered(best, find_images(folder / "pool")[:_PCA_IMAGES])
+    pool = remembered(best, find_images(folder / "pool")[:_PCA_IMAGES])
     pca = PCA(min(_PCA_AXES[-1], len(pool) // 2), whiten=True, random_state=0).fit(pool)
     whitened = pca.transform(stock_vectors)
     peers = {
@@ -53,7 +51,7 @@ def measure(folder: Path, options: Sequence[str], larger: bool) -> Iterator[Row]
         "stock with PCA whitening": max(_p_at_10(whitened[:, :n], labels) for n in _PCA_AXES),
     }
     if larger:
-        peers["stock DINOv2-B"] = _p_at_10(_remembered(stock(DINOV2_BASE), paths), labels)
+        peers["stock DINOv2-B"] = _p_at_10(remembered(stock(DINOV2_BASE), paths), labels)
     for peer, theirs in peers.items():
         yield faster(f"{folder.name}: P@10, against {peer}", score, theirs, 1)
     firsts = (_p_at_1(vectors, labels) for vectors in (outputs.embeddings, stock_vectors))
@@ -77,18 +75,6 @@ def _p_at_10(vectors: Vectors, labels: np.ndarray) -> float:
 def _p_at_1(vectors: Vectors, labels: np.ndarray) -> float:
     _, nearest = NearestNeighbors(n_neighbors=1, metric="cosine").fit(vectors).kneighbors()
     return 100 * float(np.mean(labels[nearest[:, 0]] == labels))
-
-
-def _remembered(model: Model, paths: list[Path]) -> Vectors:
-    """A stock model's embeddings take minutes, and are the same for every run on these files."""
-    files = [(os.fsencode(path.resolve()), path.stat().st_mtime_ns) for path in paths]
-    key = hashlib.sha256(repr((model.fingerprint, files)).encode()).hexdigest()
-    file = home() / "bench" / f"{key}.npy"
-    if not file.exists():
-        with atomically(file) as draft:
-            np.save(draft, Embedder(model, "cpu").embed(paths).embeddings)
-    vectors: Vectors = np.load(file)
-    return vectors
 
 
 def _rate(embedder: Embedder, paths: list[Path]) -> float:

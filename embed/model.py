@@ -93,7 +93,7 @@ def run_of(model: Model) -> str | None:
     """
     with suppress(LookalikeError, OSError, ValueError, KeyError):
         folder = folder_of("run", model.provenance["run"])
-        paths = {"weights": None, "eval": None}  # which a model does not record
+        paths = dict.fromkeys(["weights", "eval", "labels"])  # which a model does not record
         settings = json.loads((folder / "run.json").read_bytes())["settings"] | paths
         recorded = model.provenance["settings"] | paths
         if (folder / "finished").exists() and all(

@@ -55,6 +55,11 @@ class Changes(NamedTuple):
         return [*self.moves, *self.copies, *self.expected]
 
 
+class Revision(NamedTuple):
+    images: int  # moves on with each image that comes or goes
+    everything: object  # differs after any write
+
+
 Update = Callable[[int, int], None]  # hears how many are done, of how many
 # Sees who has the ids at the moment of a write, and may refuse it.
 Check = Callable[[dict[str, File]], None]
@@ -130,7 +135,12 @@ class Backend(Protocol):
 
     def cluster(self, cluster: int, shown: slice) -> Json: ...
 
-    def parts(self) -> Iterator[Part]: ...
+    def sample(self, limit: int) -> list[str]:
+        """Ids at random, and the same again until the collection changes."""
+
+    def revision(self) -> Revision: ...
+
+    def parts(self, fingerprint: str | None = None) -> Iterator[Part]: ...
 
     def summary(self) -> Json: ...
 

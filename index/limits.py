@@ -7,6 +7,7 @@ import numpy as np
 
 from embed.errors import LookalikeError, NotFoundError
 from embed.outputs import Vectors
+from index.metadata import CLUSTER, to_value
 
 MAX_RESULTS = 10_000
 MAX_RESULTS_IN_ALL = 1_000_000  # of several queries
@@ -20,6 +21,12 @@ def check_id(image_id: str) -> None:
         raise LookalikeError(f"an id must be text of 1 to {MAX_ID_CHARACTERS:,} characters")
     if image_id.encode(errors="replace").decode() != image_id:
         raise LookalikeError(f"the id {image_id!r} is not valid Unicode")
+
+
+def field_name(option: str, field: object) -> str:
+    if not isinstance(field, str) or field in ("", CLUSTER) or field.startswith("$"):
+        raise LookalikeError(f"{option} takes a field of the metadata, not {field!r:.100}")
+    return str(to_value(field))
 
 
 def no_such_image(image_id: str) -> NotFoundError:

@@ -72,6 +72,11 @@ def fields_of(item: object, path: str = "", depth: int = 0) -> Iterator[tuple[st
         yield str(to_value(path)), to_value(item)
 
 
+def values_of(metadata: Json, field: str) -> list[Value]:
+    """One, or each item of a list. Null is none."""
+    return [value for key, value in fields_of(metadata) if key == field and value != b"null"]
+
+
 def as_columns(records: Sequence[Json], taken: Container[str]) -> dict[str, list[Any]]:
     """A column for each field of some images' metadata, under a name that is not `taken`."""
     columns: dict[str, list[Any]] = {}

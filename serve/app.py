@@ -5,7 +5,7 @@ from fastapi import FastAPI
 from index.metadata import Json
 from serve.errors import documented
 from serve.forms import JSON_IN_FORMS
-from serve.routes import collection, embeddings, files, openai, page, records, search
+from serve.routes import collection, embeddings, files, labels, openai, page, records, search
 from serve.schemas.requests import FILE_FIELDS
 from serve.schemas.responses import Error
 
@@ -21,7 +21,7 @@ def create_app() -> FastAPI:
         redoc_url=None,
         responses=documented(Error),
     )
-    for module in (search, records, embeddings, openai, collection, files, page):
+    for module in (search, records, labels, embeddings, openai, collection, files, page):
         app.include_router(module.router)
     _complete(app.openapi())
     return app

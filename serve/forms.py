@@ -12,7 +12,17 @@ from embed.errors import LookalikeError
 from index.metadata import Json
 from serve.schemas.requests import FILE_FIELDS, MAX_IMAGES
 
-JSON_IN_FORMS = {"filter", "metadata", "vector", "vectors", "ids", "unset", "exclude"}
+JSON_IN_FORMS = {
+    "filter",
+    "metadata",
+    "vector",
+    "vectors",
+    "ids",
+    "unset",
+    "exclude",
+    "like",
+    "unlike",
+}
 ALL_JSON = "lookalike.all_json"  # in the scope of a call by BentoML's client, whose forms are so
 
 _MAX_BYTES_IN_MEMORY = 2**20

@@ -16,9 +16,8 @@ from train.adapt.baseline import Baseline
 from train.adapt.prepare import prepare_run
 from train.adapt.selection import select_result, selection_seconds
 from train.config.choices import check_divides
-from train.data.batches import Batches, FeatureBatches, TokenBatches
+from train.data.batches import Batches, FeatureBatches, TokenBatches, batches_for
 from train.data.cache import ImageCache
-from train.data.tokens import token_cache
 from train.distributed.context import Distributed, init_distributed
 from train.distributed.devices import can_compile
 from train.engine.budget import Budget
@@ -88,10 +87,8 @@ def _train(run: Run, distributed: Distributed, budget: Budget) -> None:
     )
     features = FeatureBatches(*baseline.features, settings, distributed, baseline.neighbours)
     batches: Batches | TokenBatches | FeatureBatches = features
-    if tokens := token_cache(run.cache, encoder, settings):
-        batches = TokenBatches(tokens, settings, distributed, baseline.neighbours)
-    elif settings.adaptation:
-        batches = Batches(cache, settings, distributed, baseline.neighbours)
+    if settings.adaptation:
+        batches = batches_for(run.cache, encoder, settings, distributed, baseline.neighbours)
     try:
         learner = Learner(encoder, settings, distributed)
         if baseline.whitening and settings.adaptation and not run.checkpoint.exists():
@@ -118,6 +115,8 @@ def _export(run: Run, distributed: Distributed) -> Model:
     for checkpoint, score in result.scores.items():
         best = "  ← kept" if score == max(result.scores.values()) else ""
         say(f"P@10 {score:5.1f}  {checkpoint}{best}")
+    for choice, score in result.held_out.items():
+        say(f"mAP {score:5.1f} among the labels that were held out, {choice}")
     if run.settings.pretrained:
         before, after = (result.evidence[f"steady_{when}"] for when in ("before", "after"))
         say(f"{after:.0%} of neighbours withstand augmentation, against {before:.0%} at the start")

@@ -52,6 +52,7 @@ class Settings:
     minutes: float | None = setting(None, "Wall-clock budget of the whole command.", 0.01, 1e6)
     epochs: int = setting(100, "Passes over the images, at most.", 1)
     eval: str | None = setting(None, "A folder for each class, to choose the best checkpoint by.")
+    labels: str | None = setting(None, "A sheet or a folder for each class, to learn from.")
 
     bands: str | None = setting(
         None, "The bands to look at, as in 8,4,3.  [default: the first three]"

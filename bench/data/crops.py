@@ -1,9 +1,10 @@
 """Many real embeddings from fewer images: those of random crops, turned and mirrored."""
 
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, contextmanager
 from itertools import islice
 from pathlib import Path
+from shutil import rmtree
 
 import numpy as np
 from PIL import Image
@@ -11,15 +12,17 @@ from PIL import Image
 from embed.decode import Pixels, Preprocessing, decode_all
 from embed.embedder import Embedder
 from embed.images.files import find_images, folder_name
+from embed.model import Model
 from embed.outputs import Outputs, Vectors
 from embed.system.atomic import atomically
 from embed.system.console import progress
-from embed.system.home import home
+from embed.system.home import folder_of, home, unused_name
 from embed.system.parallel import map_ahead
 from index.backend import Entry
+from index.collection import Collection
 from index.files import File
 from index.local import records, vectors
-from index.local.store import Store
+from index.local.store import Store, create_store
 from index.metadata import Patch
 from index.perceptual_hash import DTYPE, LENGTH
 
@@ -51,6 +54,20 @@ def fill(name: str, embeddings: Vectors, first_id: int = 0) -> None:
                     for n, phash in enumerate(phashes, first_id + start)
                 ]
                 vectors.put(store, version.live, rows, Outputs(part))
+
+
+@contextmanager
+def filled(model: Model, embeddings: Vectors) -> Iterator[Collection]:
+    """A collection of them, with its index built, until the block ends."""
+    create_store(name := unused_name("bench", "collection"), model)
+    try:
+        fill(name, embeddings)
+        with Collection(name) as collection:
+            collection.warm_up()  # and closing waits for what that has begun
+        with Collection(name) as collection:
+            yield collection
+    finally:
+        rmtree(folder_of("collection", name))
 
 
 def write_crops(source: Path, folder: Path, count: int, size: int) -> None:

@@ -11,6 +11,7 @@ from embed.system.home import home
 
 _REQUIREMENTS = {
     "autofaiss": ["autofaiss", "pyarrow<18"],
+    "cleanlab": ["cleanlab"],
     "fastembed": ["fastembed"],
     "imagededup": ["imagededup"],
     "infinity": ["infinity-emb[torch,server,vision]", "aiohttp"],

@@ -10,14 +10,19 @@ _MIN_IMAGES = 11  # a query and its ten neighbours
 
 
 def find_labelled(folder: Path) -> dict[Path, str]:
-    """Each image's class."""
+    """Each image's class, if there are enough to score."""
+    classes = classes_in(folder)
+    check_scorable([*classes.values()], str(folder))
+    return classes
+
+
+def classes_in(folder: Path) -> dict[Path, str]:
     classes = {}
     for path in find_images(folder):
         name, *rest = path.relative_to(folder).parts
         if not rest:
             raise LookalikeError(f"{path} has no class: {folder} needs a subfolder for each class")
         classes[path] = name
-    check_scorable([*classes.values()], str(folder))
     return classes
 
 

@@ -7,7 +7,7 @@ import sys
 from itertools import pairwise
 
 from embed.system.console import run_command
-from index.cli import commands, models, queries  # noqa: F401 (which register themselves)
+from index.cli import commands, labels, models, queries  # noqa: F401 (which register themselves)
 from index.cli.options import app
 
 

@@ -88,7 +88,7 @@ def on_collection(work: Callable[..., Answer], lists: bool = False) -> None:
         from index.collection import Collection
 
         out = own.pop("out") if lists else None
-        if "limit" in own and own["limit"] is None and not out:
+        if work.__annotations__.get("limit") is Limit and own["limit"] is None and not out:
             own["limit"] = _LISTED
         with Collection(collection, device) as opened:
             show(*work(opened, **own), as_json, out)

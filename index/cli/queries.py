@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 K = Annotated[int, Option("-k", help="How many neighbours.")]
 MinScore = Annotated[float | None, Option(help="The least cosine.")]
 GroupBy = Annotated[str | None, Option(help="List the best image of each value.", metavar="FIELD")]
+Like = Annotated[list[str] | None, Option(help="Find more like this.", metavar="ID")]
+Unlike = Annotated[list[str] | None, Option(help="Find fewer like this.", metavar="ID")]
 Exclude = Annotated[list[str] | None, Option(help="Leave this image out.", metavar="ID")]
 
 
@@ -30,6 +32,8 @@ def search(
     group_by: GroupBy = None,
     exclude: Exclude = None,
     offset: int = 0,
+    like: Like = None,
+    unlike: Unlike = None,
 ) -> Answer:
     """List the images that look most like one."""
     found = opened.search(
@@ -42,6 +46,8 @@ def search(
         group_by=group_by,
         exclude=exclude or (),
         offset=offset,
+        like=like or (),
+        unlike=unlike or (),
     )
     return found, tables.scored(found["results"])
 
@@ -58,6 +64,8 @@ def search_many(
     group_by: GroupBy = None,
     exclude: Exclude = None,
     offset: int = 0,
+    like: Like = None,
+    unlike: Unlike = None,
 ) -> Answer:
     """Search from each of several queries, which are numbered from 0."""
     found = opened.search_many(
@@ -70,6 +78,8 @@ def search_many(
         group_by=group_by,
         exclude=exclude or (),
         offset=offset,
+        like=like or (),
+        unlike=unlike or (),
     )
     each = enumerate(map(tables.scored, found["results"]))
     return found, ((query, *row) for query, rows in each for row in rows)
@@ -127,7 +137,12 @@ def duplicates(
 
 
 @listing
-def outliers(opened: "Collection", limit: Limit = None, offset: int = 0) -> Answer:
-    """List the images that are least like any other."""
-    found = opened.outliers(limit, offset)
+def outliers(
+    opened: "Collection",
+    against: Annotated[str | None, Option(help="A collection of known images.")] = None,
+    limit: Limit = None,
+    offset: int = 0,
+) -> Answer:
+    """List the images that are least like any other, or like the known ones."""
+    found = opened.outliers(limit, offset, against)
     return found, tables.scored(found["outliers"])

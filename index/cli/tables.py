@@ -41,8 +41,14 @@ def matched(counts: Json) -> Table:
 def scored(images: list[Json]) -> Table:
     for image in images:
         metadata = image.get("metadata") and json.dumps(image["metadata"], ensure_ascii=False)
-        score = [f"{image['score']:.4f}"] if "score" in image else []
-        yield *score, image["id"], metadata or ""
+        scores = (f"{image[name]:.4f}" for name in ("novelty", "score") if name in image)
+        yield *scores, image["id"], metadata or ""
+
+
+def labelled(rows: list[Json]) -> Table:
+    yield from [[*row] for row in rows[:1]]
+    for row in rows:
+        yield [f"{value:.3f}" if name == "confidence" else value for name, value in row.items()]
 
 
 def migrated(done: Json, collection: str) -> Table:

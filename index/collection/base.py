@@ -3,17 +3,22 @@
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from functools import wraps
-from typing import Any, Self, TypeVar, cast
+from functools import cached_property, wraps
+from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
 
 from embed.embedder import Device, Embedder, shared_embedder
 from embed.errors import LookalikeError
 from embed.model import Model, load_model
+from embed.system.parallel import in_lists
 from index.analysis.reports import Reports
 from index.backend import Backend, Binding, ConflictError, is_url
+from index.filters import ID, MAX_VALUES, Test
 from index.local import store, vectors
 from index.local.backend import Local
 from index.metadata import Json
+
+if TYPE_CHECKING:
+    from index.analysis.learnt import Learnt
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
@@ -87,7 +92,7 @@ class Base:
 
     @property
     def embedder(self) -> Embedder:
-        fingerprint = self._backend.binding().fingerprint
+        fingerprint = self._fingerprint
         with self._loading:
             if self._embedder is None or self._embedder.model.fingerprint != fingerprint:
                 self._embedder = shared_embedder(self.model, self._device)
@@ -110,6 +115,23 @@ class Base:
 
     def is_replaced(self) -> bool:
         return self._backend.is_replaced()
+
+    @property
+    def _fingerprint(self) -> str:
+        return self._backend.binding().fingerprint
+
+    @cached_property
+    def _learnt(self) -> "Learnt":
+        from index.analysis.learnt import Learnt  # and SciPy and FAISS, which are slow to load
+
+        return Learnt(self._backend)
+
+    def _with_metadata(self, images: list[Json]) -> list[Json]:
+        """Without those that have gone meanwhile."""
+        found: dict[str, Json] = {}
+        for ids in in_lists((image["id"] for image in images), MAX_VALUES):
+            found |= {each["id"]: each for each in self._backend.images(Test(ID, "in", (*ids,)))}
+        return [image | found[image["id"]] for image in images if image["id"] in found]
 
 
 def local_only(name: str, operation: str) -> str:

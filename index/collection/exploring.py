@@ -1,8 +1,11 @@
 """A collection's clusters, duplicates and outliers."""
 
+from contextlib import nullcontext
+
 import numpy as np
 
 from embed.decode import Source
+from embed.errors import LookalikeError
 from embed.inputs import ImageLike, to_source
 from embed.outputs import Vectors
 from index.backend import Update
@@ -42,12 +45,22 @@ class Exploring(Base):
         )
         return {"total": len(groups), "groups": groups[shown], "skipped": skipped}
 
-    def outliers(self, limit: int | None = 100, offset: int = 0) -> Json:
-        shown, found = (
-            page(limit, offset),
-            self._reports.outliers(local_only(self.name, "outliers")),
-        )
-        return {"total": len(found), "outliers": found[shown]}
+    @retrying
+    def outliers(
+        self, limit: int | None = 100, offset: int = 0, against: "str | Base | None" = None
+    ) -> Json:
+        """The images that are least like the others, or like those of the collection `against`."""
+        shown = page(limit, offset)
+        if against is None:
+            found = self._reports.outliers(local_only(self.name, "outliers without against"))
+            return {"total": len(found), "outliers": found[shown]}
+        with Base(against) if isinstance(against, str) else nullcontext(against) as known:
+            if known.name == self.name:
+                raise LookalikeError("against must name another collection")
+            if known._fingerprint != (fingerprint := self._fingerprint):
+                raise LookalikeError(f"{known.name!r} has another model: migrate one of the two")
+            found = self._learnt.strangest(fingerprint, known._learnt)
+        return {"total": len(found), "outliers": self._with_metadata(found[shown])}
 
     @retrying
     def _cluster_scores(self, image: Source) -> Vectors:

@@ -1,6 +1,7 @@
 """Searching a collection, and reading its records."""
 
 from collections.abc import Iterable, Sequence
+from functools import partial
 from math import inf
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +18,7 @@ from index.export import to_table, write_export
 from index.filters import ID, Filter, Test, optional_filter
 from index.limits import MAX_RESULTS_IN_ALL, check_id, listed_ids, no_such_image, page, unit_vectors
 from index.metadata import Json
+from index.query.feedback import refined
 from index.query.notes import noted
 from index.query.results import Options, find_results
 
@@ -39,14 +41,20 @@ class Reading(Base):
         group_by: str | None = None,
         exclude: Iterable[str] = (),
         offset: int = 0,
+        like: Iterable[str] = (),
+        unlike: Iterable[str] = (),
     ) -> Json:
         """The `k` nearest to an image, a stored id or a vector, among those that pass `filter`.
 
-        With `group_by`, each value of that field has only its best image among them.
+        With `group_by`, each value of that field has only its best image among them. The ids in
+        `like` and `unlike` steer the query, or stand in for one.
         """
-        options = Options.checked(k, filter, min_score, group_by, exclude, offset)
-        if sum(query is not None for query in (image, id, vector)) != 1:
-            raise LookalikeError("give exactly one of image, id and vector")
+        options = Options.checked(k, filter, min_score, group_by, exclude, offset, like, unlike)
+        queries = sum(query is not None for query in (image, id, vector))
+        if queries > 1 or not (queries or options.like or options.unlike):
+            raise LookalikeError(
+                "give exactly one of image, id and vector, or only like and unlike"
+            )
         answer = self._search(
             None if image is None else [to_source(image)],
             None if id is None else listed_ids("id", [id]),
@@ -67,9 +75,11 @@ class Reading(Base):
         group_by: str | None = None,
         exclude: Iterable[str] = (),
         offset: int = 0,
+        like: Iterable[str] = (),
+        unlike: Iterable[str] = (),
     ) -> Json:
         """The results of `search` for each of several queries."""
-        options = Options.checked(k, filter, min_score, group_by, exclude, offset)
+        options = Options.checked(k, filter, min_score, group_by, exclude, offset, like, unlike)
         if sum(queries is not None for queries in (images, ids, vectors)) != 1:
             raise LookalikeError("give exactly one of images, ids and vectors")
         return self._search(
@@ -103,11 +113,10 @@ class Reading(Base):
 
     def embeddings(self, ids: Iterable[str] | None = None) -> Vectors:
         """A row for each id, or for each row of `to_arrow`."""
-        if ids is None:
-            parts = [part.embeddings for part in self._backend.parts()]
-        else:
-            parts = [self._backend.embeddings(None, listed_ids("ids", ids, inf))]
-        return np.concatenate(parts) if parts and parts[0].size else self._no_embeddings()
+        parts = [part.embeddings for part in self._backend.parts()] if ids is None else []
+        if parts:
+            return np.concatenate(parts)
+        return self._backend.embeddings(None, listed_ids("ids", () if ids is None else ids, inf))
 
     def to_arrow(self) -> "Table":
         """The columns `id` and `embedding`, and one for each field of the metadata."""
@@ -116,9 +125,6 @@ class Reading(Base):
     def export(self, file: Location) -> int:
         """Write every id and embedding to an .npz or a .parquet file. Returns how many."""
         return write_export(as_path(file), self._backend.parts(), self._backend.binding().dim)
-
-    def _no_embeddings(self) -> Vectors:
-        return np.empty((0, self._backend.binding().dim), np.float32)
 
     @retrying
     def _search(
@@ -136,6 +142,15 @@ class Reading(Base):
         if images:
             embedder = self.embedder
             fingerprint, queries = embedder.model.fingerprint, embedder.embed(images).embeddings
+        has_none = images is None and ids is None and vectors is None
+        if (options.like or options.unlike) and (len(queries) or has_none):
+            stored = partial(
+                self._backend.embeddings, fingerprint := fingerprint or self._fingerprint
+            )
+            queries = stored(queries) if isinstance(queries, list) else queries
+            queries = refined(
+                None if has_none else queries, stored(options.like), stored(options.unlike)
+            )
         if not len(queries):
             return {"results": []}
 

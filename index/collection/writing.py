@@ -13,6 +13,8 @@ from embed.embedder import Embedder
 from embed.errors import LookalikeError
 from embed.images.files import Report
 from embed.inputs import ImageLike, Location, as_path, is_one_image, opened, to_source
+from embed.sheet import Sheet, read_sheet
+from embed.sheet.names import Names
 from embed.system.console import say
 from index.backend import Update
 from index.collection.base import Base, quietly, retrying
@@ -20,9 +22,8 @@ from index.files import start_of
 from index.filters import each_test, optional_filter
 from index.ingest import pipeline
 from index.ingest.embedding import Embedded, Engine, embed_files
+from index.ingest.keys import Keys
 from index.ingest.pipeline import FolderUpdate
-from index.ingest.sheet import Sheet, read_sheet
-from index.ingest.sheet.names import Keys, Names
 from index.ingest.uploads import add_upload, add_uploads
 from index.limits import check_id, listed_ids, no_such_image
 from index.metadata import Json, Patch, to_text
@@ -154,7 +155,10 @@ class Writing(Base):
         )
         names = Keys({i: stored.get(i, {}) for i in ids}, on) if on else Names(ids)
         with opened(to_source(csv, "the sheet")) as upload:
-            return read_sheet(upload.name, upload.file.read(), names, key)
+            sheet = read_sheet(upload.name, upload.file.read(), names, key)
+        for row in sheet.metadata.values():
+            to_text(row)
+        return sheet
 
     def _embed_files(self, paths: Iterable[Path], report: Report) -> Iterator[Embedded]:
         return embed_files(self.embedder, paths, report)

@@ -6,13 +6,13 @@ from pathlib import Path
 from embed.embedder import Embedder
 from embed.errors import BrokenImageError, LookalikeError
 from embed.images.files import Report, find_images, has_images
+from embed.sheet import Sheet
 from index.backend import Backend, Entry, Update
 from index.files import File, digest_of, start_of, to_path
 from index.ingest.embedding import Engine
 from index.ingest.outdated import refresh
 from index.ingest.plan import clash, plan
 from index.ingest.prune import check_mounted, prune
-from index.ingest.sheet import Sheet
 from index.metadata import Json, Patch
 
 _SAMPLE = 15

@@ -1,12 +1,13 @@
 """A collection on this machine: everything is kept in SQLite, and the index is a cache."""
 
+import json
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, suppress
 
 from embed.errors import NotFoundError
 from embed.outputs import Outputs, Vectors
 from embed.system.home import folder_of
-from index.backend import Binding, Check, ConflictError, Entry
+from index.backend import Binding, Check, ConflictError, Entry, Revision
 from index.export import Part
 from index.filters import Filter
 from index.local import clusters, migration, records, vectors
@@ -79,9 +80,20 @@ class Local(Records):
         with self._connections.transaction() as (store, version):
             return clusters.members(store, version.live, cluster, shown)
 
-    def parts(self) -> Iterator[Part]:
+    def sample(self, limit: int) -> list[str]:
+        query = "SELECT images.id FROM json_each(?) CROSS JOIN images ON row = value"
+        with self._connections.transaction() as (store, version):
+            rows = vectors.random_rows(store, version.live, limit).tolist()
+            return [image_id for (image_id,) in store.db.execute(query, [json.dumps(rows)])]
+
+    def revision(self) -> Revision:
+        with self._connections.transaction() as (_, version):
+            return Revision(version.last_row + version.last_removal, version.commit)
+
+    def parts(self, fingerprint: str | None = None) -> Iterator[Part]:
         query = "SELECT id, metadata FROM images WHERE row BETWEEN ? AND ? ORDER BY row"
         with self._connections.transaction() as (store, version):
+            _check_model(version, fingerprint)
             for rows, embeddings in vectors.after(store, version.live):
                 found = store.db.execute(query, rows[[0, -1]].tolist())
                 ids, metadata = map(list, zip(*found, strict=True))

@@ -81,9 +81,13 @@ def of_rows(store: Store, space: Space, rows: Sequence[int]) -> Vectors:
     return from_blobs([blob for (blob,) in store.db.execute(query, [json.dumps(rows)])], space.dim)
 
 
-def sample(store: Store, space: Space, limit: int) -> tuple[Rows, Vectors]:
+def random_rows(store: Store, space: Space, limit: int) -> Rows:
     query = f"SELECT group_concat(row) FROM vectors{space.side}"
-    rows = np.sort(np.random.default_rng(0).permutation(to_rows(store.one(query)))[:limit])
+    return np.sort(np.random.default_rng(0).permutation(to_rows(store.one(query)))[:limit])
+
+
+def sample(store: Store, space: Space, limit: int) -> tuple[Rows, Vectors]:
+    rows = random_rows(store, space, limit)
     return rows, of_rows(store, space, rows.tolist())
 
 

@@ -16,7 +16,7 @@ from embed.outputs import Outputs, Vectors
 from embed.system.atomic import atomically
 from embed.system.home import check_format, home
 from index import metadata
-from index.backend import Binding, Changes, Check, ConflictError, Entry, Record, expect
+from index.backend import Binding, Changes, Check, ConflictError, Entry, Record, Revision, expect
 from index.export import Part
 from index.files import DECODER, File, to_path
 from index.filters import Filter, Test
@@ -67,7 +67,16 @@ class Milvus:
         found = {row["id"]: row for row in self._get(ids, "embedding")}
         if missing := [image_id for image_id in ids if image_id not in found]:
             raise no_such_image(missing[0])
+        if not ids:
+            return np.empty((0, self.binding().dim), np.float32)
         return _embeddings([found[image_id] for image_id in ids])
+
+    def sample(self, limit: int) -> list[str]:
+        """In the order of their hashes, and so at random."""
+        return [row["id"] for row in self._images.read("query", fields.ALL, ["id"], limit=limit)]
+
+    def revision(self) -> Revision:
+        return Revision(self.count(), object())  # Milvus does not say whether anything has changed
 
     def ids(self) -> list[str]:
         return [row["id"] for page in self._images.scan("", ["id"]) for row in page]
@@ -199,7 +208,8 @@ class Milvus:
     def cluster(self, cluster: int, shown: slice) -> Json:
         return clusters.members(self._images, cluster, shown)
 
-    def parts(self) -> Iterator[Part]:
+    def parts(self, fingerprint: str | None = None) -> Iterator[Part]:
+        self._check_model(fingerprint)
         for page in self._images.scan("", ["id", "embedding", "metadata"]):
             ids, texts = ([row[field] for row in page] for field in ("id", "metadata"))
             yield Part(ids, _embeddings(page), texts)

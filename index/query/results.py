@@ -5,15 +5,15 @@ from typing import NamedTuple, Self
 
 from embed.errors import LookalikeError
 from index.filters import ID, Filter, Group, Test, optional_filter
-from index.limits import MAX_RESULTS, check_range, listed_ids
-from index.metadata import CLUSTER, Json, Value, fields_of, to_value
+from index.limits import MAX_RESULTS, check_range, field_name, listed_ids
+from index.metadata import Json, Value, values_of
+from index.query.feedback import MAX_MARKS
 
 # For some of the queries: so many neighbours each, among those that pass.
 Nearest = Callable[[slice, int, Filter | None], list[list[Json]]]
 
 _IMAGES_PER_GROUP = 4  # a guess, on which only the number of rounds depends
 _MAX_SKIPPED = 256  # excluded ids that are fetched and dropped; more are left to a filter
-_NULL = to_value(None)
 
 
 class Options(NamedTuple):
@@ -23,6 +23,8 @@ class Options(NamedTuple):
     group_by: str | None
     exclude: frozenset[str]
     offset: int
+    like: list[str]
+    unlike: list[str]
 
     @classmethod
     def checked(
@@ -33,16 +35,25 @@ class Options(NamedTuple):
         group_by: str | None,
         exclude: Iterable[str],
         offset: int,
+        like: Iterable[str],
+        unlike: Iterable[str],
     ) -> Self:
         check_range("k", k)
         check_range("offset", offset, 0, MAX_RESULTS - k)
         check_range("min_score", min_score or 0, -1, 1)
-        if group_by is not None:
-            if not isinstance(group_by, str) or group_by == CLUSTER:
-                raise LookalikeError(f"group_by takes a field of the metadata, not {group_by!r}")
-            group_by = str(to_value(group_by))
-        excluded = frozenset(listed_ids("exclude", exclude))
-        return cls(int(k), optional_filter(filter), min_score, group_by, excluded, int(offset))
+        like, unlike = listed_ids("like", like, MAX_MARKS), listed_ids("unlike", unlike, MAX_MARKS)
+        if both := {*like} & {*unlike}:
+            raise LookalikeError(f"{min(both)!r} is marked both like and unlike")
+        return cls(
+            int(k),
+            optional_filter(filter),
+            min_score,
+            None if group_by is None else field_name("group_by", group_by),
+            frozenset(listed_ids("exclude", exclude) + unlike),
+            int(offset),
+            like,
+            unlike,
+        )
 
 
 def find_results(nearest: Nearest, options: Options) -> list[list[Json]]:
@@ -60,7 +71,8 @@ def find_results(nearest: Nearest, options: Options) -> list[list[Json]]:
             for hit in hits:
                 if options.min_score is not None and hit["score"] < options.min_score:
                     return kept
-                own = _groups_of(hit, options.group_by) if options.group_by else []
+                # An image without the field stands alone. A list puts one in several groups.
+                own = values_of(hit["metadata"], options.group_by) if options.group_by else []
                 if hit["id"] not in options.exclude and groups.isdisjoint(own):
                     kept.append(hit)
                     if len(kept) == wanted:
@@ -77,11 +89,6 @@ def find_results(nearest: Nearest, options: Options) -> list[list[Json]]:
     if not (options.exclude or options.group_by or options.min_score is not None):
         return [hits[options.offset :] for hits in first]
     return [completed(query, hits)[options.offset :] for query, hits in enumerate(first)]
-
-
-def _groups_of(hit: Json, field: str) -> list[Value]:
-    """An image without the field stands alone, and one with a list is in a group for each item."""
-    return [v for key, v in fields_of(hit["metadata"]) if key == field and v != _NULL]
 
 
 def _without(conditions: Filter | None, key: str, values: Sequence[Value]) -> Filter | None:

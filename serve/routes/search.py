@@ -16,7 +16,9 @@ router = APIRouter(route_class=Route, tags=[READ])
 
 
 def _pace(fields: requests.Search, state: Served) -> Pace:
-    if (depth := fields.offset + fields.k + len(fields.exclude)) > 500:
+    if (
+        depth := fields.offset + fields.k + len(fields.exclude + fields.like + fields.unlike)
+    ) > 500:
         return "slow"
     is_plain = depth <= 100 and not (fields.image or fields.filter or fields.group_by)
     return "quick" if is_plain and state[fields.collection].is_warm() else "usual"
@@ -65,16 +67,15 @@ def cluster(fields: Annotated[requests.Cluster, Query()], state: Served) -> Json
 
 @router.get("/duplicates", response_model=responses.Groups, responses=OR_CSV)
 @in_threads(1, background=True)
-def duplicates(fields: Annotated[requests.Duplicates, Query()], state: Served) -> Json:
+def duplicates(fields: Annotated[requests.Compared, Query()], state: Served) -> Json:
     """Groups of copies, the largest first, and in each the best copy first."""
     against = fields.against and state[fields.against].location
-    return (
-        state[fields.collection].collection().duplicates(against, fields.limit, fields.offset)
-    )
+    return state[fields.collection].collection().duplicates(against, fields.limit, fields.offset)
 
 
 @router.get("/outliers", response_model=responses.Outliers, responses=OR_CSV)
 @in_threads(1, background=True)
-def outliers(fields: Annotated[requests.Page, Query()], state: Served) -> Json:
-    """The images that are least like any other."""
-    return state[fields.collection].collection().outliers(**fields.options())
+def outliers(fields: Annotated[requests.Compared, Query()], state: Served) -> Json:
+    """The images that are least like the others, or like those of the collection `against`."""
+    known = None if fields.against is None else state[fields.against].collection()
+    return state[fields.collection].collection().outliers(fields.limit, fields.offset, known)

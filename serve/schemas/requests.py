@@ -7,6 +7,7 @@ from pydantic import BaseModel, Field, PlainValidator, WithJsonSchema
 from embed.decode import Upload
 from index.limits import MAX_ID_CHARACTERS, MAX_RESULTS
 from index.metadata import Json
+from index.query.feedback import MAX_MARKS
 
 MAX_IMAGES = 256
 FILE_FIELDS = {"image": "a file", "images": "one or more files", "csv": "a file"}
@@ -24,6 +25,7 @@ File = Annotated[
     Upload, PlainValidator(_uploaded), WithJsonSchema({"type": "string", "format": "binary"})
 ]
 Id = Annotated[str, Field(min_length=1, max_length=MAX_ID_CHARACTERS)]
+Label = Annotated[str, Field(description="The field of the metadata that holds the labels.")]
 Size = Annotated[int, Field(ge=16, le=1024)]
 Count = Annotated[int, Field(ge=1, le=MAX_RESULTS)]
 
@@ -57,6 +59,8 @@ class Query(Listing, Illustrated):
     group_by: str | None = Field(None, description="A field, each value of which is listed once.")
     exclude: list[Id] = Field([], max_length=MAX_RESULTS)
     offset: int = Field(0, ge=0, lt=MAX_RESULTS)
+    like: list[Id] = Field([], max_length=MAX_MARKS)
+    unlike: list[Id] = Field([], max_length=MAX_MARKS)
 
 
 class Search(Query):
@@ -135,8 +139,29 @@ class Cluster(Page):
     id: int = Field(ge=0, le=2**31)
 
 
-class Duplicates(Page):
+class Compared(Page):
     against: str | None = Field(None, description="Another that is served.")
+
+
+class Classify(Assign):
+    field: Label
+
+
+class Suspects(Page):
+    field: Label
+
+
+class Suggestions(Suspects):
+    limit: Count = MAX_RESULTS
+
+
+class Suggest(Suggestions):
+    store: bool = False
+
+
+class Pick(Listing):
+    limit: Count = 20
+    field: Label | None = None
 
 
 class Filtered(Fields):

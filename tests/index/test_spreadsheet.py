@@ -9,8 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from embed.errors import LookalikeError
+from embed.sheet.escapes import unescaped
 from index import cli
-from index.spreadsheet import to_csv, unescaped
+from index.spreadsheet import to_csv
 from tests.commands import call
 from tests.toy_model import write_noise
 

@@ -148,3 +148,21 @@ def test_metrics_have_stages_and_sizes_but_no_ids(client, photos):
     assert samples["lookalike_images"][0].value == 30
     assert max(sample.value for sample in samples["lookalike_batch_size"]) >= 1
     assert "private-name" not in text
+
+
+def test_labels_and_feedback_answer_as_the_commands_do(client, upsert, photos):
+    for n in range(12):
+        upsert(f"l{n}", noise(100 + n).file.getvalue(), kind="ab"[n % 2])
+    marks, image = {"like": ["l0"], "unlike": ["l1"]}, {"image": photos[0].read_bytes()}
+    for response, command in [
+        (client.get("/suggestions?field=kind"), "suggest --field kind"),
+        (client.get("/suspects?field=kind"), "suspects --field kind"),
+        (client.get("/pick?field=kind&limit=3"), "pick --field kind --limit 3"),
+        (client.post("/search", json=marks), "search --like l0 --unlike l1"),
+        (
+            client.post("/classify", files=image, data={"field": "kind"}),
+            f"classify {photos[0]} --field kind",
+        ),
+    ]:
+        printed = succeed("index", *command.split(), "--json", LOOKALIKE_HOME=str(client.home))
+        assert response.json() == json.loads(printed)

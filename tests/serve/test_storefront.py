@@ -101,7 +101,7 @@ def test_the_read_key_changes_and_exports_nothing_on_any_route(shop):
                 or path == "/metrics"
             )
             assert not response.content.startswith(b"\x89PNG")
-    writes = {"/upsert", "/upsert_many", "/delete", "/metadata", "/migrate"}
+    writes = {"/upsert", "/upsert_many", "/delete", "/metadata", "/migrate", "/suggest"}
     assert refused == writes | {"/export", "/image", "/bentoml/upsert", "/bentoml/delete"}
     assert shop.get("/export?format=parquet", headers=FULL).content == before
 

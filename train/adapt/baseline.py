@@ -7,6 +7,7 @@ from typing import Self
 from torch import Tensor
 
 from train.adapt.features import Features
+from train.adapt.labels import Labels
 from train.adapt.validation import Validation
 from train.engine.run_folder import load_tensors, save_tensors
 
@@ -20,9 +21,11 @@ class Baseline:
     validation: Validation | None
     whitening: dict[str, Tensor] = field(default_factory=dict)  # between the encoder and the heads
     trust: float = 1  # in any whitening, against the backbone's own features
+    labels: Labels | None = None
 
     def save(self, folder: Path) -> None:
         fields = vars(self) | {"features": tuple(self.features)}
+        fields["labels"] = self.labels and tuple(self.labels)
         validation = fields.pop("validation")  # which format 1 stores as "judge"
         save_tensors(folder / "start.pt", fields | {"judge": validation and tuple(validation)})
 
@@ -30,5 +33,6 @@ class Baseline:
     def load(cls, folder: Path) -> Self:
         fields = load_tensors(folder / "start.pt")
         fields.pop("confusion", None)  # of format 1
+        fields["labels"] = fields.get("labels") and Labels(*fields["labels"])
         features, labelled = Features(*fields.pop("features")), fields.pop("judge")
         return cls(**fields, features=features, validation=labelled and Validation(*labelled))

@@ -77,6 +77,8 @@ def survey_domain(encoder: Encoder, cache: ImageCache, settings: Settings) -> Do
 def with_domain(settings: Settings, domain: Domain) -> Settings:
     settings = replace(settings, metric=settings.metric and domain.trust > 0)
     read_out = round(_READ_OUT * (domain.foreignness or 0), 2) if settings.kept_patches else 0.0
+    if settings.labels and settings.kept_patches:  # so that it is there for them to weigh
+        read_out = max(read_out, 0.01)
     settings = with_open(settings, ignore_rotation=not domain.upright, read_out=read_out)
     # The whitening is what brings a read-out down to an embedding's size.
     return with_declared_views(settings if settings.metric else replace(settings, read_out=0.0))

@@ -72,9 +72,9 @@ def extract(
     return Features(*map(torch.cat, zip(*parts, strict=True)))
 
 
-def extract_from_tokens(encoder: Encoder, tokens: TokenCache) -> Features:
+def extract_from_tokens(encoder: Encoder, tokens: TokenCache, count: int | None = None) -> Features:
     """The same again, after the upper half has learnt."""
-    rows, parts, size = tokens.read()["rows"], [], batch_size_on(encoder.device) // 2
+    rows, parts, size = tokens.read()["rows"][:count], [], batch_size_on(encoder.device) // 2
     with progress("looking") as update:
         for start in range(0, len(rows), size):
             pairs = torch.tensor(rows[start : start + size], device=encoder.device)

@@ -18,8 +18,9 @@ from train.adapt.baseline import Baseline
 from train.adapt.confusion import adaptation_for, confusion
 from train.adapt.domain import Domain, survey_domain, with_domain
 from train.adapt.features import MIN_IMAGES, Features, extract
+from train.adapt.labels import Labels, read_labels
 from train.adapt.origin import load_origin, with_origin
-from train.adapt.selection import candidates_of
+from train.adapt.selection.candidates import candidates_of
 from train.adapt.validation import MAX_LABELLED, MIN_LABELLED, Validation
 from train.adapt.whitening import fit_whitening, neighbours_of
 from train.config.choices import with_hyperparameters, with_sizes, with_trained_part
@@ -48,7 +49,9 @@ def prepare_run(
 ) -> Run:
     command, asked = asked, with_origin(asked)
     bands = parse_bands(asked.bands)
-    paths = [images / name for name in find_and_tell(images)]
+    names = find_and_tell(images)
+    labels = read_labels(Path(asked.labels), images, names) if asked.labels else {}
+    paths = [*dict.fromkeys([*(images / name for name in names), *labels])]
     check_enough(len(paths))
     classes = find_labelled(Path(asked.eval)) if asked.eval else None
     found = survey(paths, bands=bands)
@@ -63,7 +66,9 @@ def prepare_run(
     share, limit = (
         (_DECODING_FOR_TOKENS, _MAX_CACHED) if settings.kept_patches else (_DECODING, None)
     )
-    write_cache(folder, paths, preprocessing, budget.deadline_from_start(share), limit)
+    rows = write_cache(
+        folder, paths, preprocessing, budget.deadline_from_start(share), limit, labels
+    )
     cache = ImageCache(folder)
 
     settings, encoder, domain = _suit_domain(asked, settings, encoder, cache, distributed)
@@ -95,6 +100,9 @@ def prepare_run(
     features = extract(encoder, cache, settings, count, deadline, probe, tokens)
     if tokens and len(features.plain) < len(cache):
         say(f"there is time and room to learn from {len(features.plain):,} of the images")
+    used = [labels[path] for path in rows[: len(features.plain)] if path in labels]
+    if len(used) < len(labels):
+        say(f"{len(used):,} of the {len(labels):,} labelled images are used")
     layer = fit_whitening(features, encoder.dim, settings.read_out or 0, domain.trust or 1)
     Baseline(
         weights={key: value.cpu() for key, value in encoder.state_dict().items()},
@@ -104,6 +112,7 @@ def prepare_run(
         validation=validation,
         whitening=layer.state_dict() if settings.metric and settings.pretrained else {},
         trust=domain.trust,
+        labels=Labels.split(used) if labels else None,
     ).save(folder)
 
     run = Run(name, images.resolve(), command, settings, found.levels)

@@ -6,6 +6,7 @@ So a resumed run sees what an unbroken one would, and several processes together
 from collections.abc import Iterator
 from functools import lru_cache
 from itertools import count
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -16,9 +17,10 @@ from embed.system.parallel import map_ahead
 from train.data.augment import augment
 from train.data.cache import ImageCache
 from train.data.draws import Draws, draw
-from train.data.tokens import TokenCache
+from train.data.tokens import TokenCache, token_cache
 from train.distributed.context import Distributed
 from train.models.backbones import side_of
+from train.models.encoder import Encoder
 from train.settings import Settings
 
 Rows = NDArray[np.int64]
@@ -141,6 +143,15 @@ class FeatureBatches:
         for step in count(first):
             pair = _pairs(step, len(self._neighbours), self._settings, self._neighbours)
             yield [part[rows[mine]] for part, rows in zip(self._features, pair, strict=True)]
+
+
+def batches_for(
+    cache: Path, encoder: Encoder, settings: Settings, distributed: Distributed, neighbours: Tensor
+) -> Batches | TokenBatches:
+    """For a backbone that learns."""
+    if tokens := token_cache(cache, encoder, settings):
+        return TokenBatches(tokens, settings, distributed, neighbours)
+    return Batches(ImageCache(cache), settings, distributed, neighbours)
 
 
 def _pairs(step: int, images: int, settings: Settings, neighbours: Tensor | None) -> list[Rows]:

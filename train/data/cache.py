@@ -2,7 +2,7 @@
 
 import shutil
 import time
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from math import inf, isqrt
 from pathlib import Path
@@ -62,27 +62,33 @@ def write_cache(
     preprocessing: Preprocessing,
     deadline: float = inf,
     limit: int | None = None,
-) -> None:
-    """Decode `paths` in a shuffled order, so that stopping at `deadline` leaves a fair sample."""
+    first: Container[Path] = (),
+) -> list[Path]:
+    """Decode `paths` in a shuffled order, so that stopping at `deadline` leaves a fair sample.
+
+    Those in `first` come before the rest. Returns each row's path.
+    """
     if limit and limit < len(paths):
         say(f"learning from a random {limit:,} of {len(paths):,} images")
-    paths = [paths[row] for row in np.random.default_rng(0).permutation(len(paths))[:limit]]
+    shuffled = (paths[row] for row in np.random.default_rng(0).permutation(len(paths)))
+    paths = sorted(shuffled, key=lambda path: path not in first)[:limit]
     needed, free = len(paths) * 3 * preprocessing.size**2, shutil.disk_usage(folder.parent).free
     if needed > free and deadline == inf:
         raise LookalikeError(
             f"the decoded images need {needed / 1e9:.1f} GB in {folder.parent}, where "
             f"{free / 1e9:.1f} GB are free: move LOOKALIKE_HOME or lower --cache-size"
         )
-    aspects: list[float] = []
+    aspects: dict[Path, float] = {}
     with atomically(folder) as draft, progress("decoding") as update:
         draft.mkdir()
         with (draft / "pixels.u8").open("wb") as file:
-            for _, image in decode_all(paths, preprocessing):
+            for path, image in decode_all(paths, preprocessing):
                 file.write(image.pixels.data)
-                aspects.append(image.aspect)
+                aspects[path] = image.aspect
                 update(len(aspects), len(paths))
                 if _MIN_DECODED <= len(aspects) < len(paths) and time.monotonic() > deadline:
                     say(f"the time budget allows for {len(aspects):,} of {len(paths):,} images")
                     break
         check_enough(len(aspects))
-        np.save(draft / "aspects.npy", np.array(aspects, np.float32))
+        np.save(draft / "aspects.npy", np.array([*aspects.values()], np.float32))
+    return [*aspects]

@@ -11,7 +11,8 @@ from embed.decode import Preprocessing, parse_bands, survey
 from embed.errors import LookalikeError
 from embed.images.files import find_images
 from train.adapt.prototypes import Prototypes
-from train.adapt.selection import START, Result, select_result
+from train.adapt.selection import Result, select_result
+from train.adapt.selection.candidates import START
 from train.distributed.context import Distributed
 from train.engine.run_folder import Run, load_tensors
 from train.exporting.graph import Graph
@@ -56,6 +57,7 @@ def from_run(run: Run, size: int | None = None, calibrate: Path | None = None) -
     head = None if result.centres is None else Prototypes(result.centres)
     # Without paths: a model is often passed on.
     paths = {"weights": settings.weights and "a local file", "eval": settings.eval and "a folder"}
+    paths |= {"labels": settings.labels and "given"}
     provenance = {
         "method": settings.method,
         "backbone": settings.backbone,

@@ -78,7 +78,9 @@ class Neighbours:
             faiss.omp_set_num_threads(threads)
         return self.rows[positions], scores
 
-    def _ways(self, k: int, count: int) -> Sequence[Callable[[Vectors, int, Mask | None, int], Found]]:
+    def _ways(
+        self, k: int, count: int
+    ) -> Sequence[Callable[[Vectors, int, Mask | None, int], Found]]:
         params = self._start and self._start.params
         if not params or count <= max(snapshot.EXACT_UP_TO, params.candidates * k):
             return [self._exactly]

@@ -6,8 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from embed.errors import LookalikeError
-from index.ingest.sheet import read_sheet
-from index.ingest.sheet.names import Names
+from embed.sheet import read_sheet
+from embed.sheet.names import Names
 from tests.toy_model import write_noise
 
 IDS = ["in/x/a.png", "in/café.png", "in/y/a.png"]

@@ -70,6 +70,36 @@ def test_a_run_goes_on_from_a_model_and_exports_for_timm(adapt, patterns, tmp_pa
     assert not folder_of("run", first.name).exists()
 
 
+@pytest.mark.parametrize(("method", "as_sheet"), [("swav", True), ("byol", False)])
+def test_a_few_labels_say_what_alike_means(adapt, tmp_path, method, as_sheet):
+    """The images differ most in their red and green, and the labels are about their blue."""
+    rng, (pool, labelled) = np.random.default_rng(0), (tmp_path / "pool", tmp_path / "labelled")
+    pixels = rng.integers(40, 200, size=(160, 1, 1, 3)) + rng.integers(8, size=(160, 32, 32, 3))
+    pixels[..., 2] = 100 + 40 * (np.arange(160) % 2)[:, None, None]
+    pixels, rows = pixels.astype(np.uint8), ["note;file;Label"]
+    for n in range(100):
+        folder = labelled / "ab"[n % 2] if n < 20 and not as_sheet else pool
+        folder.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(pixels[n]).save(folder / f"{n}.png")
+        rows.append(f"x;{n}.png;{'ab'[n % 2] * (n < 20)}")
+    (sheet := tmp_path / "labels.csv").write_text("\r\n".join(rows), "utf-8-sig")
+
+    def run_with(*options):
+        model, result, _ = adapt(
+            pool, "--method", method, "--size", 32, "--adaptation", 1, *options
+        )
+        unseen = Session(model.file("fp32"))(pixels[100:]).embeddings
+        return retrieval(Labelled(unseen, np.arange(60) % 2))[1], result["held_out"]
+
+    (without, _), (taught, held_out) = (
+        run_with(),
+        run_with("--labels", sheet if as_sheet else labelled),
+    )
+    assert taught > without + 5
+    assert [*held_out.values()] == sorted(held_out.values())
+    assert str(tmp_path) not in str(load_model().provenance)
+
+
 def test_the_model_is_the_average_of_start_and_end_under_the_metric(
     adapt, weights, patterns, capsys
 ):

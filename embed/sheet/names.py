@@ -3,15 +3,12 @@
 import unicodedata
 from collections.abc import Iterable
 
-from index.metadata import Json, fields_of
-
-FOLDER = "folder"
-
 
 class Names:
     """One image: by its id, by the end of its id, or by a path that ends in its id."""
 
-    field: str | None = None
+    field: str | None = None  # whose values the cells are, if each names several images
+    keeps_key = False  # as a field
     by = "its id or file name"
 
     def __init__(self, ids: Iterable[str]) -> None:
@@ -34,31 +31,10 @@ class Names:
         return next((self._endings[end][0] for end in _endings(cell) if end in self._endings), None)
 
 
-class Keys(Names):
-    """All the images that have the cell's value in a field."""
-
-    field: str
-
-    def __init__(self, images: dict[str, Json], field: str) -> None:
-        super().__init__(())
-        self.field, self.by = _normal(field), f"its {field!r}"
-        for image_id, metadata in images.items():
-            values = {value for key, value in fields_of(metadata) if key == self.field}
-            if field == FOLDER and not values:
-                values = {*_normal(image_id).split("/")[-2:-1]}
-            for value in values:
-                plain = int(value) if isinstance(value, float) and value.is_integer() else value
-                text = plain.decode() if isinstance(plain, bytes) else str(plain).strip()
-                self._whole.setdefault(text, []).append(image_id)
-
-    def find(self, cell: str) -> list[str]:
-        return self._whole.get(_normal(cell), []) if cell else []
-
-
-def _normal(text: str) -> str:
+def normal(text: str) -> str:
     return unicodedata.normalize("NFC", text)
 
 
 def _endings(path: str) -> list[str]:
-    parts = _normal(path).replace("\\", "/").removeprefix("./").split("/")
+    parts = normal(path).replace("\\", "/").removeprefix("./").split("/")
     return ["/".join(parts[start:]) for start in range(len(parts))]

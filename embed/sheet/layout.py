@@ -6,7 +6,7 @@ from collections.abc import Container
 from dataclasses import dataclass
 
 from embed.errors import LookalikeError
-from index.ingest.sheet.names import Names
+from embed.sheet.names import Names
 
 _UNNAMED = "unnamed"  # a key with no heading, as pandas writes an index
 _USUAL_KEY = re.compile(r"(?=.)(image|img|photo|picture)?\W?_?(file)?\W?_?(name|path|id)?", re.I)

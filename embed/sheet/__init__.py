@@ -3,14 +3,13 @@
 import csv
 import io
 from collections import Counter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from embed.errors import LookalikeError
-from index.ingest.sheet.cells import typed
-from index.ingest.sheet.layout import Row, find_table, row_numbers
-from index.ingest.sheet.names import FOLDER, Names
-from index.metadata import Json, to_text
-from index.spreadsheet import unescaped
+from embed.sheet.cells import typed
+from embed.sheet.escapes import unescaped
+from embed.sheet.layout import Row, find_table, row_numbers
+from embed.sheet.names import Names
 
 _DELIMITERS = "\t;|,"  # the comma loses a tie, being the likeliest inside a cell
 
@@ -18,7 +17,7 @@ _DELIMITERS = "\t;|,"  # the comma loses a tie, being the likeliest inside a cel
 class Sheet(NamedTuple):
     """A value of None is an empty cell."""
 
-    metadata: dict[str, Json]
+    metadata: dict[str, dict[str, Any]]
     unmatched: list[str]  # cells that name no image
     key: str  # the column that names the images
 
@@ -41,11 +40,11 @@ def _read(text: str, names: Names, key: str | None) -> Sheet:
     unmatched = [row[column] for row in body if not names.find(row[column])]
     body = [row for row in body if names.find(row[column])]
     fields = _fields(header, body, column, decimal_comma=delimiter == ";")
-    if names.field == FOLDER and header[column]:  # or the images would have no field to group by
+    if names.keeps_key and header[column]:
         fields[header[column]] = [row[column] for row in body]
     if not fields:
         raise LookalikeError("there is no column of metadata beside the images' names")
-    metadata: dict[str, Json] = {}
+    metadata: dict[str, dict[str, Any]] = {}
     for position, row in enumerate(body):
         if len(ids := names.find(row[column])) > 1 and not names.field:
             raise LookalikeError(
@@ -53,7 +52,6 @@ def _read(text: str, names: Names, key: str | None) -> Sheet:
                 "give more of its path"
             )
         values = {field: cells[position] for field, cells in fields.items()}
-        to_text(values)
         if any(metadata.setdefault(image_id, values) != values for image_id in ids):
             raise LookalikeError(f"line {row.line}: {row[column]!r} has other values further up")
     return Sheet(metadata, unmatched, header.name(column))
