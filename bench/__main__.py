@@ -62,6 +62,20 @@ def feedback(
 
 
 @app.command()
+def labels(
+    folder: Annotated[Path, typer.Argument(help="Holds pool/ and eval/.", metavar="SET")],
+    model: Annotated[str, typer.Option(help="Trained on its pool without labels.")],
+    seed: Annotated[list[int] | None, typer.Option(help="[default: 0, 1 and 2]")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Train with ten labels a class, once for each seed, and score that against the model."""
+    from bench.labels import measure
+    from embed.model import load_model
+
+    print_rows(measure(folder, load_model(model), seed or [0, 1, 2]), as_json)
+
+
+@app.command()
 def applications(
     images: Images,
     model: Model = None,

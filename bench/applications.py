@@ -19,10 +19,10 @@ from index.collection import Collection
 
 _QUERIES, _CHECKED, _RECALL = 1000, 200, 0.98
 _MEMORY = """
-import resource, sys, lookalike
+import psutil, sys, lookalike
 for collection in [*map(lookalike.open, sys.argv[2:])]:
     collection.search(sys.argv[1])
-print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
+print(psutil.Process().memory_info().rss)
 """
 
 
@@ -112,6 +112,6 @@ def _upserts_and_memory(model: Model, folder: Path) -> Iterator[Row]:
     with filled(model, nothing) as first, filled(model, nothing) as second:
         command = [sys.executable, "-c", _MEMORY, str(paths[0]), first.name]
         one, two = (
-            int(subprocess.check_output(c)) / 1024 for c in (command, [*command, second.name])
+            int(subprocess.check_output(c)) / 1e6 for c in (command, [*command, second.name])
         )
     yield smaller("MB for two collections, against one", two, one, 1 / 1.1)

@@ -54,8 +54,7 @@ class Labelling(Base):
         open_ = np.array([image_id in there for image_id in sample.ids]).nonzero()[0]
         doubts = np.ones(len(open_), np.float32)
         if field is not None and len(open_) and len({*labels.values()}) > 1:
-            chances = self._learnt.labeller(fingerprint, field).probabilities(sample.vectors[open_])
-            doubts = 1.001 - chances.max(axis=1)
+            doubts = self._learnt.labeller(fingerprint, field).doubts(sample.vectors[open_])
         picked = pick_typical(features.neighbourhoods[open_], doubts, limit)
         return {"images": self._with_metadata([{"id": sample.ids[n]} for n in open_[picked]])}
 

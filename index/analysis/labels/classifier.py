@@ -12,7 +12,7 @@ from embed.outputs import Vectors
 
 Classes = NDArray[np.int64]
 
-_RIDGES = 0.5, 2, 8
+_RIDGES = 1, 4, 16
 _MAX_SHARPNESS = 40
 
 

@@ -9,11 +9,10 @@ from scipy import sparse
 from embed.outputs import Vectors
 from index.analysis.sample import Sample
 
-_LINKS = 7
+_LINKS = 5
 _ONE_WAY = 0.05  # a link's weight if it is not mutual, as those to hubs are not
 _DAMPING, _STEPS = 0.9, 20
-_TEMPERATURE = 0.02  # of the cosines, where an image takes over its neighbours' neighbourhoods
-_WEIGHT = 1.2
+_TEMPERATURE = 0.2  # of the cosines, where an image takes over its neighbours' neighbourhoods
 
 
 class Features:
@@ -24,7 +23,7 @@ class Features:
         graph, diffused = _graph(sample), centred
         for _ in range(_STEPS):
             diffused = _DAMPING * (graph @ diffused) + (1 - _DAMPING) * centred
-        self.neighbourhoods: Vectors = _WEIGHT * diffused / _rms_length(diffused)
+        self.neighbourhoods: Vectors = diffused / _rms_length(diffused)
 
     def __call__(self, vectors: Vectors) -> Vectors:
         """The last is a constant."""

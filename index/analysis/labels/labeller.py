@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 
+import faiss
 import numpy as np
 
 from embed.errors import LookalikeError
@@ -22,6 +23,7 @@ MAX_CLASSES = 1000
 _MAX_FITTED = 10_000  # labels, beyond a few of each class; more hardly change a linear model
 _MIN_OF_A_CLASS = 10
 _AT_ONCE = 4096
+_SUSPECT_SHARE = 0.4  # of a blind guess's chance; nearer to it, hard images outnumber wrong labels
 
 
 def labels_in(backend: Backend, field: str) -> dict[str, Value]:
@@ -55,10 +57,18 @@ class Labeller:
         self._features, self._embeddings = features, embeddings
         self._fitted = _some_of_each(self._classes)
         classes = np.array([self._classes[image_id] for image_id in self._fitted])
-        self._classifier = Classifier(features(embeddings(self._fitted)), classes)
+        self._known = features(embeddings(self._fitted))
+        self._classifier = Classifier(self._known, classes)
 
     def probabilities(self, vectors: Vectors) -> Vectors:
         return self._classifier(self._features(vectors))
+
+    def doubts(self, vectors: Vectors) -> Vectors:
+        """Where classes meet, and where no label is near: a classifier can be sure there too."""
+        features = self._features(vectors)
+        unsure = 1.001 - self._classifier(features).max(axis=1)
+        remote = 1e-6 + np.square(faiss.knn(features, self._known, 1)[0][:, 0])
+        return np.asarray(unsure / unsure.mean() + remote / remote.mean())
 
     def classify(self, vector: Vectors, k: int) -> list[Json]:
         [chances] = self.probabilities(vector[None])
@@ -78,11 +88,11 @@ class Labeller:
 
     @cached_property
     def suspects(self) -> list[Json]:
-        """The labels that all the others make less likely than another, the surest first."""
+        """The labels that all the others make far less likely than a guess, the surest first."""
         found = []
         for image_id, chances in self._without_own_label():
             own, best = self._classes[image_id], chances.argmax()
-            if chances[best] > max(0.5, chances[own]):
+            if chances[own] < _SUSPECT_SHARE / len(chances):
                 names = {"label": self._names[own], "suggested": self._names[best]}
                 found.append({"id": image_id, **names, "confidence": float(chances[best])})
         return sorted(found, key=lambda each: (-each["confidence"], each["id"]))
