@@ -35,7 +35,11 @@ install: .venv/installed
 	$(BIN)/pip install --quiet --editable ".[train,dev]"
 	touch $@
 
-test: install
+.venv/node: | install
+	npm install --silent --no-audit --no-fund --prefix $@ typescript@5.9
+
+test: install .venv/node
+	.venv/node/node_modules/.bin/tsc --project serve/static/jsconfig.json
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy

@@ -5,7 +5,7 @@ include:
   - /index/**/*.py
   - /lookalike/*.py
   - /serve/**/*.py
-  - /serve/static/*
+  - /serve/static/**/*
 python:
   requirements_txt: requirements.txt
   # Locking would write the builder's package index, with any password in it, into the bento.

@@ -1,7 +1,7 @@
 """A model ready to embed images."""
 
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 from typing import TYPE_CHECKING, Generic, Literal, NamedTuple
 from weakref import WeakValueDictionary
@@ -14,6 +14,7 @@ from embed.images.files import Report
 from embed.inputs import ImageLike, to_sources
 from embed.model import Model
 from embed.outputs import Outputs
+from embed.parts import shown
 from embed.runtime.batcher import Batcher
 from embed.system.console import say
 from embed.system.parallel import CORES, in_lists, map_ahead
@@ -57,6 +58,11 @@ class Embedder:
             return self.run(decoded(first[0])[1].pixels[None])
         batches = self._in_batches(map_ahead(decoded, chain(first, sources), ahead=2 * CORES))
         return Outputs.joined(batch.outputs for batch in batches)
+
+    def embed_part(self, source: Source, box: Sequence[float]) -> Outputs:
+        size = self.model.preprocessing.size
+        part, _ = shown(source, self.model.preprocessing, 2 * size, box)
+        return self.run(np.asarray(part.resize((size, size)))[None])
 
     def stream(self, sources: Iterable[Sources], report: Report = say) -> Iterator[Batch[Sources]]:
         """Embed batch by batch while later files are decoded. Broken ones go to `report`."""

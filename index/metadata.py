@@ -113,6 +113,10 @@ def to_plain(item: object) -> Any:
     return item
 
 
+def from_value(value: Value) -> object:
+    return json.loads(value) if isinstance(value, bytes) else value
+
+
 def to_value(item: object) -> Value:
     """SQLite keeps numbers, text and blobs apart, so 1, "1" and true never match each other."""
     match item := to_plain(item):

@@ -6,6 +6,7 @@ from embed.errors import SetupError
 from index.backend import is_url
 
 READ = "read"  # the tag of the routes that the read key opens
+READ_ONLY = "lookalike.read_only"  # in the scope of a request with that key
 
 
 def keys() -> tuple[str | None, str | None]:

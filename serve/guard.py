@@ -100,8 +100,9 @@ class Guard:
         if _is_key(offered, self._read_key):
             if (rule := self._routes.get(scope["path"])) and not rule.reads:
                 return ErrorResponse(403, f"the read key does not open {scope['path']}")
+            scope[access.READ_ONLY] = True
             return None
-        if signed or _is_key(offered, self._key):
+        if signed or scope["path"] in page.FILES or _is_key(offered, self._key):
             return None
         # The page holds no data, and is where a person types the key.
         if scope["path"] == "/" and "text/html" in headers.get("accept", ""):

@@ -25,6 +25,7 @@ from serve.app import create_app
 from serve.forms import ALL_JSON
 from serve.gpus import take_gpu
 from serve.guard import Guard, Rule
+from serve.routes import page
 from serve.schemas import requests
 from serve.state import State
 
@@ -40,7 +41,9 @@ class GuardedService(bentoml.Service[Any]):
             for path, operations in app.openapi()["paths"].items()
             for method, operation in operations.items()
         }
-        routes |= dict.fromkeys(["/docs.json", "/schema.json"], Rule("GET", reads=True))
+        routes |= dict.fromkeys(
+            ["/docs.json", "/schema.json", *page.FILES], Rule("GET", reads=True)
+        )
         routes |= {method.route: routes[f"/{name}"] for name, method in self.apis.items()}
         cors: Any = next((m.kwargs for m in outer.user_middleware if m.cls is CORSMiddleware), {})
         # The timeout would answer 504 for a write that then goes through.
@@ -55,7 +58,7 @@ class GuardedService(bentoml.Service[Any]):
                 "allow_methods": ["GET", "POST"],
                 "allow_headers": ["Authorization"],
                 "allow_private_network": True,
-                "expose_headers": ["Retry-After"],
+                "expose_headers": ["Retry-After", "Image-Size"],
             }
             kept = [each for each in kept if each.cls is not CORSMiddleware]
             kept.append(Middleware(CORSMiddleware, **cors))

@@ -1,9 +1,11 @@
 import gc
 import os
+import shutil
 import signal
 
 import pytest
 from hypothesis import settings
+from playwright.sync_api import sync_playwright
 
 from train.sample import write_sample
 
@@ -33,3 +35,11 @@ def patterns(tmp_path_factory):
     folder = tmp_path_factory.mktemp("images") / "patterns"
     write_sample(folder, each=12, side=32)
     return folder
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("Chromium is not installed")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium)

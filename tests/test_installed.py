@@ -60,7 +60,7 @@ def test_the_main_job_and_every_example(programs, patterns, home, tmp_path):
     assert run("lookalike-index", "search", "query.jpg", "--filter", conditions) == ""
 
     with serving(home, "serve.service:Lookalike", cwd=work, python=programs / "python") as client:
-        assert "Nearest neighbours" in client.get("/").text
+        assert "Nearest neighbours" in client.get("/static/views/search.js").text
         address = f"localhost:{client.base_url.port}"
         curls = re.findall(r"^curl (.*)", "".join(examples("sh")), re.M)
         assert len(curls) >= 9

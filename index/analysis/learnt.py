@@ -8,8 +8,10 @@ from typing import Any, TypeVar
 import numpy as np
 
 from embed.errors import LookalikeError
+from index.analysis.fields import summarise_fields
 from index.analysis.labels.features import Features
 from index.analysis.labels.labeller import Labeller, labels_in
+from index.analysis.layout import layout_of
 from index.analysis.novelty import Novelties, Novelty
 from index.analysis.sample import MAX_SAMPLE, Sample
 from index.backend import Backend
@@ -21,12 +23,19 @@ _ALWAYS_FRESH = 2048  # images; a larger collection's sample lasts for a fiftiet
 _MAX_KEPT = 16
 
 
+class _Kept:
+    def __init__(self) -> None:
+        self.basis: object = None
+        self.made: Any = None
+        self.making = threading.Lock()
+
+
 class Learnt:
     """A `fingerprint` names the model that the caller is working with."""
 
     def __init__(self, backend: Backend) -> None:
-        self._backend, self._lock = backend, threading.RLock()
-        self._kept: dict[object, tuple[object, Any]] = {}
+        self._backend, self._lock = backend, threading.Lock()
+        self._kept: dict[object, _Kept] = {}
 
     def sample(self, fingerprint: str) -> Sample:
         count = self._backend.count()
@@ -82,11 +91,30 @@ class Learnt:
         novelty = known.novelty(fingerprint)
         return self._latest("strangest", (novelty, self._backend.revision()), rank)
 
+    def fields(self) -> Json:
+        summarise = partial(summarise_fields, self._backend.images(None))
+        return self._latest("fields", self._backend.revision(), summarise)
+
+    def places(self, fingerprint: str, name: str) -> dict[str, list[float]]:
+        """On the map, by id."""
+
+        def place() -> dict[str, list[float]]:
+            layout, found = layout_of(self._backend, name, fingerprint), dict[str, list[float]]()
+            for ids, vectors, _ in self._backend.parts(fingerprint):
+                found |= zip(
+                    ids, layout.place(vectors).astype(float).round(5).tolist(), strict=True
+                )
+            return found
+
+        return self._latest("places", (fingerprint, self._backend.revision().images), place)
+
     def _latest(self, name: object, basis: object, make: Callable[[], Made]) -> Made:
         with self._lock:
-            kept = self._kept.pop(name, None)
-            self._kept[name] = kept = kept if kept and kept[0] == basis else (basis, make())
+            self._kept[name] = kept = self._kept.pop(name, None) or _Kept()
             if len(self._kept) > _MAX_KEPT:
                 del self._kept[next(iter(self._kept))]
-        made: Made = kept[1]
+        with kept.making:  # so that a slow part holds up no other
+            if kept.basis != basis:
+                kept.made, kept.basis = make(), basis
+            made: Made = kept.made
         return made

@@ -34,12 +34,16 @@ def search(
     offset: int = 0,
     like: Like = None,
     unlike: Unlike = None,
+    box: Annotated[str | None, Option(help="Only this part of it.", metavar="X1,Y1,X2,Y2")] = None,
 ) -> Answer:
     """List the images that look most like one."""
+    from embed.parts import parse_box
+
     found = opened.search(
         image,
         id=id,
         vector=vector,
+        box=parse_box(box),
         k=k,
         filter=filter,
         min_score=min_score,
@@ -146,3 +150,21 @@ def outliers(
     """List the images that are least like any other, or like the known ones."""
     found = opened.outliers(limit, offset, against)
     return found, tables.scored(found["outliers"])
+
+
+@listing
+def fields(opened: "Collection") -> Answer:
+    """List the metadata's fields, with their most frequent values."""
+    found = opened.fields()
+    return found, tables.fields(found)
+
+
+@listing
+def map_(
+    opened: "Collection",
+    field: Annotated[str, Option(help="Whose value each point gets.")] = "cluster",
+    filter: Conditions = None,
+) -> Answer:
+    """Give each image a place in two dimensions, near those like it."""
+    found = opened.map(field, filter)
+    return found, tables.labelled(found["points"])

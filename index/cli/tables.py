@@ -51,6 +51,13 @@ def labelled(rows: list[Json]) -> Table:
         yield [f"{value:.3f}" if name == "confidence" else value for name, value in row.items()]
 
 
+def fields(found: Json) -> Table:
+    yield "field", "images", "values", "the most frequent"
+    for field in found["fields"]:
+        usual = json.dumps(field["values"][:5], ensure_ascii=False)[1:-1]
+        yield field["name"], field["images"], field["distinct"], usual
+
+
 def migrated(done: Json, collection: str) -> Table:
     yield [f"{collection} uses the model {done['model']}"]
     for row in done.get("scores", ()):

@@ -1,6 +1,7 @@
-"""A collection's clusters, duplicates and outliers."""
+"""A collection's clusters, duplicates, outliers, fields and map."""
 
 from contextlib import nullcontext
+from copy import deepcopy
 
 import numpy as np
 
@@ -10,8 +11,10 @@ from embed.inputs import ImageLike, to_source
 from embed.outputs import Vectors
 from index.backend import Update
 from index.collection.base import Base, local_only, quietly, retrying
-from index.limits import check_range, page
-from index.metadata import Json
+from index.filters import Test, optional_filter
+from index.limits import check_range, field_name, page
+from index.metadata import CLUSTER, Json, from_value, values_of
+from index.query.notes import noted
 
 
 class Exploring(Base):
@@ -61,6 +64,33 @@ class Exploring(Base):
                 raise LookalikeError(f"{known.name!r} has another model: migrate one of the two")
             found = self._learnt.strangest(fingerprint, known._learnt)
         return {"total": len(found), "outliers": self._with_metadata(found[shown])}
+
+    def fields(self) -> Json:
+        """The metadata's fields, each with its most frequent values."""
+        return deepcopy(self._learnt.fields())
+
+    @retrying
+    def map(self, field: str = CLUSTER, filter: Json | None = None) -> Json:
+        """A place for each image that passes `filter`, and its first value of `field`, if any."""
+        wanted, values = optional_filter(filter), self._values_of(field)
+        places = self._learnt.places(self._fingerprint, self.name) if len(self) else {}
+        passing = (image["id"] for image in self._backend.images(wanted))
+        points = [
+            {"id": image_id, "x": place[0], "y": place[1], "value": values.get(image_id)}
+            for image_id in passing
+            if (place := places.get(image_id))
+        ]
+        return {"points": points} | ({} if points else noted(self._backend, wanted))
+
+    def _values_of(self, field: str) -> dict[str, object]:
+        if field == CLUSTER:
+            return {
+                image["id"]: cluster["id"]
+                for cluster in self.clusters(None)["clusters"]
+                for image in self._backend.images(Test(CLUSTER, "in", (cluster["id"],)))
+            }
+        having = self._backend.images(Test(field := field_name("field", field), "exists", ()))
+        return {i["id"]: from_value(v) for i in having for v in values_of(i["metadata"], field)[:1]}
 
     @retrying
     def _cluster_scores(self, image: Source) -> Vectors:

@@ -43,11 +43,12 @@ class Reading(Base):
         offset: int = 0,
         like: Iterable[str] = (),
         unlike: Iterable[str] = (),
+        box: Sequence[float] | None = None,
     ) -> Json:
         """The `k` nearest to an image, a stored id or a vector, among those that pass `filter`.
 
         With `group_by`, each value of that field has only its best image among them. The ids in
-        `like` and `unlike` steer the query, or stand in for one.
+        `like` and `unlike` steer the query, or stand in for one. `box` crops it first.
         """
         options = Options.checked(k, filter, min_score, group_by, exclude, offset, like, unlike)
         queries = sum(query is not None for query in (image, id, vector))
@@ -55,11 +56,16 @@ class Reading(Base):
             raise LookalikeError(
                 "give exactly one of image, id and vector, or only like and unlike"
             )
+        if box is not None:
+            if image is None and id is None:
+                raise LookalikeError("a box needs an image or an id")
+            image, id = self.original(str(id)) if image is None else image, None
         answer = self._search(
             None if image is None else [to_source(image)],
             None if id is None else listed_ids("id", [id]),
             None if vector is None else [vector],
             options,
+            box,
         )
         return answer | {"results": answer["results"][0]}
 
@@ -96,6 +102,10 @@ class Reading(Base):
             raise no_such_image(id)
         return found[0]
 
+    def get_many(self, ids: Iterable[str]) -> Json:
+        """The same for those of the ids that are there."""
+        return {"images": self._with_metadata([{"id": i} for i in listed_ids("ids", ids, inf)])}
+
     def images(self, filter: Json | None = None, limit: int | None = 100, offset: int = 0) -> Json:
         """The ids and metadata of those that pass `filter`. A limit of None lists them all."""
         wanted, shown = optional_filter(filter), page(limit, offset)
@@ -128,7 +138,12 @@ class Reading(Base):
 
     @retrying
     def _search(
-        self, images: list[Source] | None, ids: list[str] | None, vectors: Any, options: Options
+        self,
+        images: list[Source] | None,
+        ids: list[str] | None,
+        vectors: Any,
+        options: Options,
+        box: Sequence[float] | None = None,
     ) -> Json:
         fingerprint: str | None = None
         queries: Vectors | list[str] = ids or []
@@ -141,7 +156,8 @@ class Reading(Base):
             )
         if images:
             embedder = self.embedder
-            fingerprint, queries = embedder.model.fingerprint, embedder.embed(images).embeddings
+            outputs = embedder.embed(images) if box is None else embedder.embed_part(images[0], box)
+            fingerprint, queries = embedder.model.fingerprint, outputs.embeddings
         has_none = images is None and ids is None and vectors is None
         if (options.like or options.unlike) and (len(queries) or has_none):
             stored = partial(

@@ -1,29 +1,29 @@
 """Answers that are files: a stored image, its thumbnail, and all embeddings."""
 
 import io
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import IO, Annotated
+from typing import IO, Annotated, Any
 
 from fastapi import APIRouter, Query
-from PIL import Image
 from starlette.background import BackgroundTask
 from starlette.responses import Response, StreamingResponse
 
-from embed.decode import decode
+from embed.decode import Source
 from embed.errors import BrokenImageError, NotFoundError
 from embed.images.formats import HEADER_BYTES, format_of, media_type
+from embed.parts import parse_box, shown
 from embed.system.atomic import scratch_folder
 from embed.system.home import home
 from serve.access import READ
 from serve.links import THUMBNAIL
 from serve.routing import Route, in_threads
 from serve.schemas import requests
-from serve.state import Served
+from serve.state import Served, Slot
 
 router = APIRouter(route_class=Route)
 
+_JPEG: Any = {200: {"content": {"image/jpeg": {}}}}
 _BINARY = "application/octet-stream"
 _NOT_STORED = {"Cache-Control": "private, no-cache"}  # an id's image can change
 _BRIEFLY = {"Cache-Control": "private, max-age=300"}
@@ -31,8 +31,10 @@ _BRIEFLY = {"Cache-Control": "private, max-age=300"}
 
 @router.get("/image", response_class=Response, responses={200: {"content": {"image/*": {}}}})
 @in_threads(4)
-def image(fields: Annotated[requests.Image, Query()], state: Served) -> Response:
-    """An image's original file."""
+def image(fields: Annotated[requests.Original, Query()], state: Served) -> Response:
+    """An image's original file, or a large JPEG of it."""
+    if fields.size:
+        return _stored_as_jpeg(state[fields.collection], fields.id, fields.size)
     source = state[fields.collection].collection().original(fields.id)
     try:
         file = source.open("rb") if isinstance(source, Path) else source.file
@@ -49,23 +51,21 @@ def image(fields: Annotated[requests.Image, Query()], state: Served) -> Response
     THUMBNAIL,
     tags=[READ],
     response_class=Response,
-    responses={200: {"content": {"image/jpeg": {}}}},
+    responses=_JPEG,
 )
 @in_threads(4, background=True)
 def thumbnail(fields: Annotated[requests.Thumbnail, Query()], state: Served) -> Response:
-    """A small upright JPEG, without EXIF."""
-    collection, size = state[fields.collection].collection(), fields.size
-    preprocessing = replace(collection.embedder.model.preprocessing, size=size)
-    try:
-        image = decode(collection.original(fields.id), preprocessing)
-    except BrokenImageError:
-        raise _gone(fields.id) from None
-    aspect = image.aspect
-    shape = max(1, round(size * min(1, aspect))), max(1, round(size / max(1, aspect)))
-    Image.fromarray(image.pixels).resize(shape).save(file := io.BytesIO(), "JPEG", quality=88)
-    return Response(
-        file.getvalue(), 200, _BRIEFLY if fields.signature else _NOT_STORED, "image/jpeg"
-    )
+    """A small upright JPEG, without EXIF. The header `Image-Size` has the original's."""
+    response = _stored_as_jpeg(state[fields.collection], fields.id, fields.size, fields.box)
+    response.headers.update(_BRIEFLY if fields.signature else {})
+    return response
+
+
+@router.post("/preview", tags=[READ], response_class=Response, responses=_JPEG)
+@in_threads(4)
+def preview(fields: requests.Preview, state: Served) -> Response:
+    """The same of an upload, as the model reads it. Browsers can show few formats themselves."""
+    return _as_jpeg(state[fields.collection], fields.image, fields.size)
 
 
 @router.get("/export", response_class=Response, responses={200: {"content": {_BINARY: {}}}})
@@ -77,6 +77,20 @@ def export(fields: Annotated[requests.Export, Query()], state: Served) -> Respon
         collection.export(folder / name)
         file = (folder / name).open("rb")  # which outlives its name
     return _stream(file, _BINARY, {"Content-Disposition": f"attachment; filename={name}"})
+
+
+def _stored_as_jpeg(slot: Slot, image_id: str, size: int, box: str | None = None) -> Response:
+    try:
+        return _as_jpeg(slot, slot.collection().original(image_id), size, box)
+    except BrokenImageError:
+        raise _gone(image_id) from None
+
+
+def _as_jpeg(slot: Slot, source: Source, size: int, box: str | None = None) -> Response:
+    picture, whole = shown(source, slot.embedder().model.preprocessing, size, parse_box(box))
+    picture.save(file := io.BytesIO(), "JPEG", quality=88)
+    headers = _NOT_STORED | {"Image-Size": "{}x{}".format(*whole)}
+    return Response(file.getvalue(), 200, headers, "image/jpeg")
 
 
 def _stream(file: IO[bytes], kind: str, headers: dict[str, str]) -> Response:

@@ -41,7 +41,7 @@ def suspects(fields: Annotated[requests.Suspects, Query()], state: Served) -> Js
     return state[fields.collection].collection().suspects(**fields.options())
 
 
-@router.get("/pick", response_model=responses.Picked, responses=OR_CSV, tags=[READ])
+@router.get("/pick", response_model=responses.Records, responses=OR_CSV, tags=[READ])
 @in_threads(1, background=True)
 def pick(fields: Annotated[requests.Pick, Query()], state: Served) -> Json:
     """Varied and typical images or, for a field, those whose labels would teach the most."""

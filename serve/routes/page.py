@@ -1,11 +1,9 @@
-"""The page: three files that are sent as one, since with a key set no second request would pass."""
+"""The page and its files. They hold no data, so they need no key."""
 
-import base64
-import hashlib
 from functools import cache
 from pathlib import Path
 
-from fastapi import APIRouter
+from fastapi import APIRouter, Request
 from fastapi.responses import HTMLResponse, Response
 
 from serve.access import READ
@@ -14,32 +12,31 @@ from serve.routing import Route
 router = APIRouter(route_class=Route, tags=[READ])
 
 _STATIC = Path(__file__).parents[1] / "static"
+_TYPES = {".css": "text/css", ".js": "text/javascript"}
+_POLICY = (
+    "default-src 'none'; style-src 'self'; script-src 'self'; img-src blob: data:; "
+    "connect-src 'self'; frame-ancestors 'none'; form-action 'none'; base-uri 'none'"
+)
+FILES = {
+    f"/{file.relative_to(_STATIC.parent).as_posix()}": file
+    for file in _STATIC.rglob("*")
+    if file.suffix in _TYPES
+}
+
+_read = cache(Path.read_bytes)
 
 
 @router.get("/", response_class=HTMLResponse)
 async def front_page() -> Response:
-    """The page for looking at the collection."""
+    """The page for working with the collections."""
     return response()
 
 
+@router.get("/static/{name:path}", include_in_schema=False)
+async def static(request: Request) -> Response:
+    file = FILES[request.scope["path"]]  # the guard lets no other path through
+    return Response(_read(file), 200, {"Cache-Control": "no-cache"}, _TYPES[file.suffix])
+
+
 def response(status: int = 200) -> Response:
-    html, policy = _assembled()
-    return HTMLResponse(html, status, {"Content-Security-Policy": policy})
-
-
-@cache
-def _assembled() -> tuple[str, str]:
-    html, style, script = (
-        (_STATIC / f"page.{suffix}").read_text("utf-8") for suffix in ("html", "css", "js")
-    )
-    html = html.replace("<style></style>", f"<style>{style}</style>")
-    html = html.replace("<script></script>", f'<script type="module">{script}</script>')
-    policy = (
-        f"default-src 'none'; style-src {_hash(style)}; script-src {_hash(script)}; "
-        "img-src blob: data:; connect-src 'self'; frame-ancestors 'none'; form-action 'none'"
-    )
-    return html, policy
-
-
-def _hash(text: str) -> str:
-    return f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"
+    return HTMLResponse(_read(_STATIC / "page.html"), status, {"Content-Security-Policy": _POLICY})

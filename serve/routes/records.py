@@ -2,12 +2,12 @@
 
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Query, Response
+from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import PlainTextResponse
 
 from index.metadata import Json
 from serve import metrics
-from serve.access import READ
+from serve.access import READ, READ_ONLY
 from serve.forms import parse_json
 from serve.links import add_links
 from serve.routing import OR_CSV, Route, in_threads
@@ -24,6 +24,13 @@ def get(fields: Annotated[requests.Get, Query()], state: Served) -> Json:
     slot = state[fields.collection]
     add_links([found := slot.collection().get(fields.id)], slot.name, fields.thumbnail)
     return found
+
+
+@router.post("/get_many", response_model=responses.Records)
+@in_threads(4)
+def get_many(fields: requests.GetMany, state: Served) -> Json:
+    """The same for those of the ids that are there."""
+    return state[fields.collection].collection().get_many(fields.ids)
 
 
 @router.get("/images", response_model=responses.Images, responses=OR_CSV)
@@ -45,11 +52,26 @@ def count(fields: Annotated[requests.Filtered, Query()], state: Served) -> Json:
     return found
 
 
+@router.get("/fields", response_model=responses.Fields, responses=OR_CSV)
+@in_threads(1, background=True)
+def list_fields(fields: Annotated[requests.Listing, Query()], state: Served) -> Json:
+    """The metadata's fields, each with its most frequent values."""
+    return state[fields.collection].collection().fields()
+
+
+@router.get("/map", response_model=responses.Map, responses=OR_CSV)
+@in_threads(1, background=True)
+def map_(fields: Annotated[requests.Map, Query()], state: Served) -> Json:
+    """A place in two dimensions for each image, near those like it."""
+    return state[fields.collection].collection().map(fields.field, _filter(fields))
+
+
 @router.get("/collections", response_model=responses.Collections)
 @in_threads(4)
-def collections(state: Served) -> Json:
-    """Those that are served. The first is the default."""
-    return {"collections": [{"name": s.name, "images": s.images()} for s in state.slots.values()]}
+def collections(request: Request, state: Served) -> Json:
+    """Those that are served. The first is the default. `read_only` is about the caller."""
+    served = [{"name": slot.name, "images": slot.images()} for slot in state.slots.values()]
+    return {"collections": served, "read_only": READ_ONLY in request.scope}
 
 
 @router.get("/info", response_model=responses.Info)

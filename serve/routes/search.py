@@ -20,7 +20,7 @@ def _pace(fields: requests.Search, state: Served) -> Pace:
         depth := fields.offset + fields.k + len(fields.exclude + fields.like + fields.unlike)
     ) > 500:
         return "slow"
-    is_plain = depth <= 100 and not (fields.image or fields.filter or fields.group_by)
+    is_plain = depth <= 100 and not (fields.image or fields.box or fields.filter or fields.group_by)
     return "quick" if is_plain and state[fields.collection].is_warm() else "usual"
 
 

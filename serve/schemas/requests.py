@@ -2,9 +2,10 @@
 
 from typing import Annotated, ClassVar, Literal
 
-from pydantic import BaseModel, Field, PlainValidator, WithJsonSchema
+from pydantic import BaseModel, BeforeValidator, Field, PlainValidator, WithJsonSchema
 
 from embed.decode import Upload
+from embed.parts import MAX_SIDE, parse_box
 from index.limits import MAX_ID_CHARACTERS, MAX_RESULTS
 from index.metadata import Json
 from index.query.feedback import MAX_MARKS
@@ -25,6 +26,11 @@ File = Annotated[
     Upload, PlainValidator(_uploaded), WithJsonSchema({"type": "string", "format": "binary"})
 ]
 Id = Annotated[str, Field(min_length=1, max_length=MAX_ID_CHARACTERS)]
+Box = Annotated[
+    list[float],
+    BeforeValidator(lambda box: parse_box(box) if isinstance(box, str) else box),
+    Field(min_length=4, max_length=4, description="X1, Y1, X2, Y2, in the upright image's pixels."),
+]
 Label = Annotated[str, Field(description="The field of the metadata that holds the labels.")]
 Size = Annotated[int, Field(ge=16, le=1024)]
 Count = Annotated[int, Field(ge=1, le=MAX_RESULTS)]
@@ -67,6 +73,7 @@ class Search(Query):
     image: File | None = None
     id: Id | None = None
     vector: list[float] | None = None
+    box: Box | None = None
 
 
 class SearchMany(Query):
@@ -131,8 +138,14 @@ class OpenAI(Fields):
 
 
 class Page(Listing):
-    limit: Count = 100
+    usual_limit: ClassVar[int] = 100
+
+    limit: Count | None = Field(None, description="For CSV, all by default.")
     offset: int = Field(0, ge=0, le=2**40)
+
+    def model_post_init(self, _: object) -> None:
+        if self.limit is None and self.format == "json":
+            self.limit = self.usual_limit
 
 
 class Cluster(Page):
@@ -152,7 +165,7 @@ class Suspects(Page):
 
 
 class Suggestions(Suspects):
-    limit: Count = MAX_RESULTS
+    usual_limit = MAX_RESULTS
 
 
 class Suggest(Suggestions):
@@ -178,8 +191,28 @@ class Image(Fields):
 
 class Thumbnail(Image):
     size: Size = Field(256, description="Of the longer side, in pixels.")
+    box: str | None = Field(None, description="X1,Y1,X2,Y2: only that part.")
     expires: int | None = Field(None, description="Of a signed link.")
     signature: str | None = None
+
+
+class Original(Image):
+    size: int | None = Field(None, ge=16, le=MAX_SIDE, description="A JPEG of this size instead.")
+
+
+class Preview(Fields):
+    image: File
+    size: Size = 1024
+
+
+class GetMany(Fields):
+    max_json_bytes = 2**24
+
+    ids: list[Id] = Field(max_length=MAX_RESULTS)
+
+
+class Map(Filtered, Listing):
+    field: str = Field("cluster", description="Whose value each point gets.")
 
 
 class Get(Image, Illustrated):

@@ -42,7 +42,11 @@ Suggestion = _shape("Suggestion", id=str, label=Value, confidence=float)
 Suggestions = _shape("Suggestions", total=int, suggestions=list[Suggestion])
 Suspect = _shape("Suspect", id=str, label=Value, suggested=Value, confidence=float)
 Suspects = _shape("Suspects", total=int, suspects=list[Suspect])
-Picked = _shape("Picked", images=list[Record])
+Records = _shape("Records", images=list[Record])
+Field = _shape("Field", name=str, images=int, distinct=int, values=list[Value | None])
+Fields = _shape("Fields", total=int, fields=list[Field])
+Point = _shape("Point", id=str, x=float, y=float, value=Value | None)
+Map = _shape("Map", points=list[Point], notes=Notes)
 
 Fit = _shape("Fit", id=int, score=float)
 Fits = _shape("Fits", clusters=list[Fit])
@@ -73,7 +77,7 @@ Collection = _shape(
     migration=Migration | None,
 )
 Named = _shape("Named", name=str, images=int)
-Collections = _shape("Collections", collections=list[Named])
+Collections = _shape("Collections", collections=list[Named], read_only=bool)
 Info = _shape("Info", model=Model, device=str, precision=str, collection=Collection | None)
 
 Item = _shape("Item", object=Literal["embedding"], index=int, embedding=list[float] | str)

@@ -42,9 +42,9 @@ def test_the_bento_searches_and_holds_neither_torch_nor_data(bento, photos):
     assert found["results"][0]["id"] == "photos/5.png"
     sources = bento.built / "src"
     assert {path.name for path in sources.glob("*/")} == {"embed", "index", "lookalike", "serve"}
-    assert (sources / "serve/static/page.js").read_text() == (
-        ROOT / "serve/static/page.js"
-    ).read_text()
+    assert (
+        bento.get("/static/views/map.js").text == (ROOT / "serve/static/views/map.js").read_text()
+    )
     requirements = (bento.built / "env/python/requirements.txt").read_text()
     assert "faiss-cpu" in requirements
     assert "torch" not in requirements

@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import shutil
 import subprocess
 import sys
 import threading
@@ -13,7 +12,7 @@ from pathlib import Path
 
 import httpx
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from embed.errors import SetupError
 from index.collection import Collection
@@ -24,7 +23,6 @@ from tests.toy_model import noise, write_noise, write_toy_model
 
 GUIDE = [ROOT / "docs/storefront.md"]
 READ, FULL = ({"authorization": f"Bearer {key}"} for key in ("for-the-page", "secret"))
-CHROMIUM = shutil.which("chromium")
 
 
 @pytest.fixture(scope="module")
@@ -60,10 +58,8 @@ def shop(tmp_path_factory):
             site.shutdown()
 
 
-@pytest.mark.skipif(not CHROMIUM, reason="Chromium is not installed")
-def test_the_guides_page_on_another_origin(shop):
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=CHROMIUM).new_page()
+def test_the_guides_page_on_another_origin(shop, browser):
+    with browser.new_page() as page:
         page.goto(shop.origin)
         page.get_by_label("Photo").set_input_files(shop.work / "catalogue/A-200/4.png")
         expect(products := page.locator("main button")).to_have_text(["Wool coat", "Linen shirt"])
@@ -81,6 +77,7 @@ def test_the_read_key_changes_and_exports_nothing_on_any_route(shop):
     routes += [
         ("post", each["route"]) for each in shop.get("/schema.json", headers=READ).json()["routes"]
     ]
+    routes += [("get", "/static/page.js")]
     before = shop.get("/export?format=parquet", headers=FULL).content
     image_id, refused = "catalogue/A-100/0.png", set()
     bodies = [

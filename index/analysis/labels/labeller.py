@@ -1,6 +1,5 @@
 """One field's labels in a collection, and what follows from them."""
 
-import json
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
@@ -16,7 +15,7 @@ from index.analysis.labels.features import Features
 from index.backend import Backend
 from index.export import Part
 from index.filters import Test
-from index.metadata import Json, Value, values_of
+from index.metadata import Json, Value, from_value, values_of
 
 MAX_CLASSES = 1000
 
@@ -52,7 +51,7 @@ class Labeller:
                 f"labels need from 2 to {MAX_CLASSES:,} values, "
                 f"and the field {field!r:.100} has {len(numbers):,}"
             )
-        self._names = [json.loads(v) if isinstance(v, bytes) else v for v in numbers]
+        self._names = [*map(from_value, numbers)]
         self._classes = {image_id: numbers[value] for image_id, value in labels.items()}
         self._features, self._embeddings = features, embeddings
         self._fitted = _some_of_each(self._classes)

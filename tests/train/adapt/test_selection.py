@@ -189,7 +189,9 @@ def test_the_report_is_one_file(adapt, patterns, tmp_path):
     parser.handle_starttag = lambda tag, attributes: tags.append((tag, dict(attributes)))
     parser.feed(page := report.read_text("utf-8"))
 
-    assert f"{result['evidence']['steady_after']:.0%}" in page
+    assert re.search(
+        rf'"verdict">The new model is .*{result["evidence"]["steady_after"]:.0%}', page
+    )
     assert not {"b", "script", "link"} & {tag for tag, _ in tags}
     assert {"loss", "effective rank"} < {attributes.get("aria-label") for _, attributes in tags}
     assert re.findall(r"Members of cluster (\d+)", page) == [*map(str, range(model.prototypes))]

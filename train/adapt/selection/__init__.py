@@ -36,6 +36,7 @@ class Result:
     after: Tensor
     evidence: dict[str, float] = field(default_factory=dict)
     held_out: dict[str, float] = field(default_factory=dict)  # the mAP with and without --labels
+    scored: int = 0  # the images of --eval
 
 
 def selection_seconds(settings: Settings, baseline: Baseline) -> float:
@@ -88,6 +89,7 @@ def select_result(run: Run, distributed: Distributed) -> Result:
         after=after.plain.clone(),
         evidence=evidence(before, after),
         held_out=held_out,
+        scored=len(baseline.validation.labels) if baseline.validation else 0,
     )
 
 
