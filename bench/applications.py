@@ -15,6 +15,7 @@ from embed.embedder import Embedder
 from embed.images.files import find_images
 from embed.model import Model, load_model
 from embed.outputs import Vectors
+from embed.system.console import say
 from index.collection import Collection
 
 _QUERIES, _CHECKED, _RECALL = 1000, 200, 0.98
@@ -34,6 +35,7 @@ def measure(folder: Path, model_name: str | None, size: int) -> Iterator[Row]:
         with filled(model, stored[:count]) as collection:
             rows = [*_bulk_and_feedback(collection, queries)]
             rows += _shaped(collection, stored[:count], queries[:_CHECKED])
+            _say_analyses(collection, stored[:count])
         yield from (row._replace(name=f"{count:,}: {row.name}") for row in rows)
     yield from _upserts_and_memory(model, folder)
 
@@ -91,6 +93,21 @@ def _shaped(collection: Collection, stored: Vectors, queries: Vectors) -> Iterat
             [np.isin(truth, ids) for (_, truth), ids in zip(asked, found, strict=True)]
         )
         yield faster(f"recall, {name} ({each:.1f} ms)", float(recall), _RECALL, 1)
+
+
+def _say_analyses(collection: Collection, stored: Vectors) -> None:
+    """They have no peer. Each builds on what those before it have kept."""
+    labels = (stored[:50] @ stored[:10].T).argmax(axis=1)
+    collection.upsert_many(map(str, range(50)), metadata=[{"label": n} for n in labels])
+    for name, work in {
+        "suggest": lambda: collection.suggest("label"),
+        "suspects": lambda: collection.suspects("label"),
+        "pick": lambda: collection.pick(20, "label"),
+        "fields": collection.fields,
+        "map": collection.map,
+    }.items():
+        first, again = _seconds(work, work, turns=1)
+        say(f"{len(stored):,}: {name} takes {first:.2f} s, and {again:.2f} s again")
 
 
 def _upserts_and_memory(model: Model, folder: Path) -> Iterator[Row]:

@@ -51,6 +51,10 @@ class Learnt:
         embeddings = partial(self._backend.embeddings, fingerprint)
         return self._latest("sample", basis, draw)
 
+    def forget_sample(self) -> None:
+        with self._lock:
+            self._kept.pop("sample", None)
+
     def novelty(self, fingerprint: str) -> Novelty:
         return self._latest("novelty", sample := self.sample(fingerprint), partial(Novelty, sample))
 
@@ -106,7 +110,8 @@ class Learnt:
                 )
             return found
 
-        return self._latest("places", (fingerprint, self._backend.revision().images), place)
+        ids = hash(frozenset(self._backend.ids()))  # a move changes them, and no embedding
+        return self._latest("places", (fingerprint, self._backend.revision().images, ids), place)
 
     def _latest(self, name: object, basis: object, make: Callable[[], Made]) -> Made:
         with self._lock:

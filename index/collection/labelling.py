@@ -5,6 +5,7 @@ import numpy as np
 from embed.decode import Source
 from embed.errors import LookalikeError
 from embed.inputs import ImageLike, to_source
+from index.backend import ConflictError
 from index.collection.base import Base, retrying
 from index.filters import Test
 from index.limits import check_range, field_name, page
@@ -12,6 +13,8 @@ from index.metadata import Json, Patch
 
 SUGGESTED = "suggested"
 MAX_PICKED = 1000
+
+_MIN_SHARE_THERE = 0.9
 
 
 class Labelling(Base):
@@ -50,8 +53,11 @@ class Labelling(Base):
         labels = {} if field is None else self._learnt.labels(field := field_name("field", field))
         features = self._learnt.features(fingerprint := self._fingerprint)
         sample = features.sample
-        there = self._backend.files_of(sample.ids).keys() - labels.keys()
-        open_ = np.array([image_id in there for image_id in sample.ids]).nonzero()[0]
+        there = self._backend.files_of(sample.ids)
+        if len(there) < _MIN_SHARE_THERE * len(sample):  # as after a folder has been renamed
+            self._learnt.forget_sample()
+            raise ConflictError
+        open_ = np.flatnonzero([each in there and each not in labels for each in sample.ids])
         doubts = np.ones(len(open_), np.float32)
         if field is not None and len(open_) and len({*labels.values()}) > 1:
             doubts = self._learnt.labeller(fingerprint, field).doubts(sample.vectors[open_])

@@ -60,7 +60,9 @@ def page(browser, service, work):
         page.on("pageerror", faults.append)
         page.on("request", lambda request: urls.append(request.url.removeprefix("blob:")))
         page.set_default_timeout(10_000)
-        page.add_init_script("sessionStorage.setItem('key', sessionStorage.getItem('key') ?? 'sesame')")
+        page.add_init_script(
+            "sessionStorage.setItem('key', sessionStorage.getItem('key') ?? 'sesame')"
+        )
         page.names = page.locator(".tile .caption span")
         page.press_on = lambda name: page.get_by_role("button", name=name, exact=True).click()
         yield page
@@ -275,7 +277,9 @@ def test_a_large_group_of_duplicates_on_a_phone(page, work):
     page.set_viewport_size({"width": 360, "height": 640})
     page.goto("/#duplicates")
     page.press_on("Show all 61")
-    expect(page.locator(".group").first.locator(".score")).to_have_text(["best", *["identical"] * 60])
+    expect(page.locator(".group").first.locator(".score")).to_have_text(
+        ["best", *["identical"] * 60]
+    )
     expect(page.locator(".tile").first).to_contain_text("8 × 8 · 1 kB")
     page.names.first.click()
     expect(page.get_by_role("heading", name="Nearest neighbours")).to_be_visible()

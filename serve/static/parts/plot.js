@@ -55,7 +55,7 @@ export function plot(points, colours, on) {
       pixels = new ImageData((canvas.width = width), (canvas.height = height));
     }
     const words = new Uint32Array(pixels.data.buffer).fill(0);
-    const side = Math.round(ratio * Math.min(6, Math.max(2, (220 * camera.zoom) / Math.sqrt(points.length))));
+    const side = Math.round(ratio * Math.min(6, Math.max(2, scale() / 1.2 / Math.sqrt(points.length))));
     const [factor, midX, midY] = [scale(), canvas.clientWidth / 2, canvas.clientHeight / 2];
     const inSight = [];
     for (let n = 0; n < points.length; n++) {

@@ -6,6 +6,7 @@ from embed.errors import LookalikeError
 from index.analysis import layout
 from index.collection import Collection
 from tests.index.analysis.test_labels import fill, photos
+from tests.toy_model import write_noise
 
 
 def places(collection):
@@ -27,6 +28,17 @@ def test_the_map_keeps_kinds_together_and_images_in_their_places(empty, monkeypa
         "=é",
         None,
     ]
+
+
+def test_the_map_picks_and_filters_follow_a_renamed_folder(empty, tmp_path):
+    for seed in range(6):
+        write_noise(tmp_path / f"old/{seed}.png", seed)
+    for name in ("old", "new"):
+        empty.add((tmp_path / "old").rename(tmp_path / name))
+        ids = {f"{name}/{seed}.png" for seed in range(6)}
+        assert {*places(empty)} == {image["id"] for image in empty.pick()["images"]} == ids
+        found = empty.search(id=min(ids), filter={"id": "new/1.png"})["results"]
+        assert len(found) == (name == "new")
 
 
 @pytest.mark.parametrize("count", [1, 2, 3, 4])
