@@ -33,8 +33,14 @@ def no_such_image(image_id: str) -> NotFoundError:
     return NotFoundError(f"no image has the id {image_id!r}")
 
 
+def file_is_gone(image_id: str) -> NotFoundError:
+    return NotFoundError(f"the file of {image_id!r} is gone, or is no longer an image")
+
+
 def listed_ids(name: str, ids: Iterable[str], limit: float = MAX_RESULTS) -> list[str]:
     """One id stands for a list of it."""
+    if type(ids) is tuple and not ids:  # the default of three options of every search
+        return []
     listed = [ids] if isinstance(ids, str) or not isinstance(ids, Iterable) else [*ids]
     if len(listed) > limit:
         raise LookalikeError(f"{name} is limited to {limit:,} ids")
@@ -43,17 +49,21 @@ def listed_ids(name: str, ids: Iterable[str], limit: float = MAX_RESULTS) -> lis
     return [*map(str, listed)]
 
 
-def unit_vectors(rows: Any, dim: int) -> Vectors:
+def check_dim(vectors: Vectors, dim: int) -> None:
+    if vectors.shape[1] != dim:
+        raise LookalikeError(f"a vector must have {dim} numbers, not {vectors.shape[1]}")
+
+
+def unit_vectors(rows: Any) -> Vectors:
     try:
         vectors = np.asarray(rows if hasattr(rows, "shape") else [*rows], np.float64)
     except (TypeError, ValueError, OverflowError):
-        raise LookalikeError(f"a vector must be a list of {dim} numbers") from None
+        raise LookalikeError("a vector must be a list of numbers, all of one length") from None
     if vectors.shape == (0,):
-        return np.empty((0, dim), np.float32)
-    if vectors.shape[1:] != (dim,):
-        found = " × ".join(map(str, vectors.shape[1:] or [1]))
-        raise LookalikeError(f"a vector must have {dim} numbers, not {found}")
-    peaks = np.abs(vectors).max(axis=1, keepdims=True)
+        return np.empty((0, 0), np.float32)
+    if vectors.ndim != 2:
+        raise LookalikeError("a vector must be one flat list of numbers")
+    peaks = np.abs(vectors).max(axis=1, keepdims=True, initial=0)
     if not (np.isfinite(peaks).all() and peaks.all()):
         raise LookalikeError("a vector must be finite, and not all zeros")
     vectors = vectors / peaks  # so that the squares neither overflow nor vanish

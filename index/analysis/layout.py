@@ -19,7 +19,7 @@ from index.backend import Backend
 
 _LANDMARKS = 3000
 _AXES, _NEIGHBOURS = 50, 6
-_REACH = 0.03  # of the map's radius: landmarks further than this from the nearest pull little
+_REACH = 0.06  # of the map's radius: landmarks further than this from the nearest pull little
 
 
 class Layout(NamedTuple):

@@ -146,10 +146,7 @@ class Reading(Base):
         box: Sequence[float] | None = None,
     ) -> Json:
         fingerprint: str | None = None
-        queries: Vectors | list[str] = ids or []
-        if vectors is not None:
-            _, fingerprint, dim = self._backend.binding()
-            queries = unit_vectors(vectors, dim)
+        queries: Vectors | list[str] = (ids or []) if vectors is None else unit_vectors(vectors)
         if len(images or queries) * (options.offset + options.k) > MAX_RESULTS_IN_ALL:
             raise LookalikeError(
                 f"all queries together are limited to {MAX_RESULTS_IN_ALL:,} results"
@@ -174,6 +171,7 @@ class Reading(Base):
             return self._backend.search(fingerprint, queries[some], k, wanted)
 
         with stage("search"):
-            results = find_results(nearest, options)
-        unmet = None if any(results) else options.filter
+            results = find_results(nearest, len(queries), options)
+        if not (unmet := None if any(results) else options.filter) and not options.group_by:
+            return {"results": results}
         return {"results": results} | noted(self._backend, unmet, options.group_by)

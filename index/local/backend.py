@@ -10,6 +10,7 @@ from embed.system.home import folder_of
 from index.backend import Binding, Check, ConflictError, Entry, Revision
 from index.export import Part
 from index.filters import Filter
+from index.limits import check_dim
 from index.local import clusters, migration, records, vectors
 from index.local.ann import snapshot
 from index.local.ann.searcher import Searcher
@@ -56,6 +57,7 @@ class Local(Records):
                 _check_model(version, fingerprint)
                 if isinstance(queries, list):
                     queries = _embeddings_of(store, version, queries)
+                check_dim(queries, version.live.dim)
                 rows, scores = self._searcher.nearest(store, version.live, queries, k, wanted)
             if not self._searcher.confirm(store, version.live, queries, rows, scores):
                 raise ConflictError

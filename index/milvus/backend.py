@@ -20,7 +20,7 @@ from index.backend import Binding, Changes, Check, ConflictError, Entry, Record,
 from index.export import Part
 from index.files import DECODER, File, to_path
 from index.filters import Filter, Test
-from index.limits import no_such_image
+from index.limits import check_dim, no_such_image
 from index.local.clusters import SAMPLES_PER_CENTROID, fit_centroids, number_for
 from index.metadata import Json, Patch
 from index.milvus import clusters, fields, schema, search
@@ -189,8 +189,11 @@ class Milvus:
         self, fingerprint: str | None, queries: Vectors | list[str], k: int, wanted: Filter | None
     ) -> list[list[Json]]:
         if isinstance(queries, list):
-            queries = self.embeddings(None, queries)
-        self._check_model(fingerprint)
+            queries = self.embeddings(fingerprint, queries)
+        elif fingerprint:
+            self._check_model(fingerprint)
+        else:
+            check_dim(queries, self.binding().dim)
         return [
             [{"id": r["id"], "score": s, "metadata": json.loads(r["metadata"])} for r, s in hits]
             for hits in search.nearest(self._images, queries, k, fields.expression(wanted))

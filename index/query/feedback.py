@@ -6,6 +6,7 @@ It is ridge regression's weight w, with targets of 1 and 0. So it is one vector,
 import numpy as np
 
 from embed.outputs import Vectors
+from index.limits import check_dim
 
 MAX_MARKS = 1000
 
@@ -22,6 +23,7 @@ def refined(queries: Vectors | None, liked: Vectors, unliked: Vectors) -> Vector
     weight = duals[: len(liked)].sum(axis=0)
     if queries is None:
         return _unit(weight[None])
+    check_dim(queries, len(weight))
     # Recursive least squares takes each query in, without solving again.
     gains = (queries - queries @ marks.T @ duals) / _RIDGE
     steps = (1 - queries @ weight) / (1 + np.vecdot(gains, queries))

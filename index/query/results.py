@@ -13,6 +13,7 @@ from index.query.feedback import MAX_MARKS
 Nearest = Callable[[slice, int, Filter | None], list[list[Json]]]
 
 _IMAGES_PER_GROUP = 4  # a guess, on which only the number of rounds depends
+_HITS_AT_ONCE = 50_000
 _MAX_SKIPPED = 256  # excluded ids that are fetched and dropped; more are left to a filter
 
 
@@ -56,8 +57,8 @@ class Options(NamedTuple):
         )
 
 
-def find_results(nearest: Nearest, options: Options) -> list[list[Json]]:
-    """All queries share a first round. Few need more, where a group crowds the others out."""
+def find_results(nearest: Nearest, queries: int, options: Options) -> list[list[Json]]:
+    """Many queries share a first round. Few need more, where a group crowds the others out."""
     wanted, skipped = options.offset + options.k, len(options.exclude)
     conditions = options.filter
     if skipped > _MAX_SKIPPED:
@@ -85,10 +86,13 @@ def find_results(nearest: Nearest, options: Options) -> list[list[Json]]:
             remaining = _without(_without(remaining, ID, ids), options.group_by or "", values)
             [hits] = nearest(slice(query, query + 1), depth, remaining)
 
-    first = nearest(slice(None), depth, conditions)
-    if not (options.exclude or options.group_by or options.min_score is not None):
-        return [hits[options.offset :] for hits in first]
-    return [completed(query, hits)[options.offset :] for query, hits in enumerate(first)]
+    is_plain = not (options.exclude or options.group_by or options.min_score is not None)
+    step = _HITS_AT_ONCE // depth
+    return [
+        (hits if is_plain else completed(query, hits))[options.offset :]
+        for start in range(0, queries, step)
+        for query, hits in enumerate(nearest(slice(start, start + step), depth, conditions), start)
+    ]
 
 
 def _without(conditions: Filter | None, key: str, values: Sequence[Value]) -> Filter | None:

@@ -10,11 +10,12 @@ from starlette.background import BackgroundTask
 from starlette.responses import Response, StreamingResponse
 
 from embed.decode import Source
-from embed.errors import BrokenImageError, NotFoundError
+from embed.errors import BrokenImageError
 from embed.images.formats import HEADER_BYTES, format_of, media_type
 from embed.parts import parse_box, shown
 from embed.system.atomic import scratch_folder
 from embed.system.home import home
+from index.limits import file_is_gone
 from serve.access import READ
 from serve.links import THUMBNAIL
 from serve.routing import Route, in_threads
@@ -39,11 +40,11 @@ def image(fields: Annotated[requests.Original, Query()], state: Served) -> Respo
     try:
         file = source.open("rb") if isinstance(source, Path) else source.file
     except OSError:
-        raise _gone(fields.id) from None
+        raise file_is_gone(fields.id) from None
     # Whatever else may have taken the file's place is not ours to serve.
     if not (image_format := format_of(file.read(HEADER_BYTES))):
         file.close()
-        raise _gone(fields.id)
+        raise file_is_gone(fields.id)
     return _stream(file, media_type(image_format), _NOT_STORED)
 
 
@@ -83,7 +84,7 @@ def _stored_as_jpeg(slot: Slot, image_id: str, size: int, box: str | None = None
     try:
         return _as_jpeg(slot, slot.collection().original(image_id), size, box)
     except BrokenImageError:
-        raise _gone(image_id) from None
+        raise file_is_gone(image_id) from None
 
 
 def _as_jpeg(slot: Slot, source: Source, size: int, box: str | None = None) -> Response:
@@ -97,7 +98,3 @@ def _stream(file: IO[bytes], kind: str, headers: dict[str, str]) -> Response:
     file.seek(0)
     chunks = iter(partial(file.read, 2**20), b"")
     return StreamingResponse(chunks, 200, headers, kind, BackgroundTask(file.close))
-
-
-def _gone(image_id: str) -> NotFoundError:
-    return NotFoundError(f"the file of {image_id!r} is gone, or is no longer an image")

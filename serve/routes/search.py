@@ -5,6 +5,8 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query
 
+from embed.errors import BrokenImageError, LookalikeError
+from index.limits import file_is_gone
 from index.metadata import Json
 from serve.access import READ
 from serve.links import add_links
@@ -13,6 +15,8 @@ from serve.schemas import requests, responses
 from serve.state import Served
 
 router = APIRouter(route_class=Route, tags=[READ])
+
+_MAX_SENT = 100_000  # results, each with its metadata
 
 
 def _pace(fields: requests.Search, state: Served) -> Pace:
@@ -29,7 +33,12 @@ def _pace(fields: requests.Search, state: Served) -> Pace:
 def search(fields: requests.Search, state: Served) -> Json:
     """The nearest neighbours of an image, a stored id or a vector."""
     slot = state[fields.collection]
-    found = slot.collection().search(**fields.options())
+    try:
+        found = slot.collection().search(**fields.options())
+    except BrokenImageError:
+        if fields.id:  # and the error would name its path
+            raise file_is_gone(fields.id) from None
+        raise
     add_links(found["results"], slot.name, fields.thumbnail)
     return found
 
@@ -38,6 +47,8 @@ def search(fields: requests.Search, state: Served) -> Json:
 @in_threads(4)
 def search_many(fields: requests.SearchMany, state: Served) -> Json:
     """The same for each of several queries."""
+    if len(fields.images or fields.ids or fields.vectors or ()) * fields.k > _MAX_SENT:
+        raise LookalikeError(f"all queries together are limited to {_MAX_SENT:,} results")
     slot = state[fields.collection]
     found = slot.collection().search_many(**fields.options())
     add_links(chain.from_iterable(found["results"]), slot.name, fields.thumbnail)

@@ -92,7 +92,9 @@ def test_searches_go_on_during_writes_and_rebuilds(empty, compress_early):
     assert len(empty) == 101
 
 
-@pytest.mark.parametrize("step", ["records.original", "records.results", "ann.neighbours._highest"])
+@pytest.mark.parametrize(
+    "step", ["records.original", "records.results", "ann.neighbours._highest_of_many"]
+)
 def test_a_search_does_not_wait_for_a_slow_read(empty, step, monkeypatch):
     empty.upsert("a", noise(0))
     module, name = step.rsplit(".", 1)

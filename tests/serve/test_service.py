@@ -110,6 +110,7 @@ MALFORMED = {"content": b"junk", "headers": {"content-type": "multipart/form-dat
         ("POST /embed", MALFORMED, 400, "multipart"),
         ("POST /assign", {}, 400, "upload a file"),
         ("POST /search", {"json": {}}, 400, "exactly one"),
+        ("POST /search_many", {"json": {"ids": ["a"] * 11, "k": 10_000}}, 400, "100,000"),
         ("POST /search", {"json": [1]}, 400, "object"),
         ("POST /search", {"content": b"[" * 99_999}, 400, "JSON"),
         ("POST /search", {"content": b" " * 2**21}, 413, "1 MiB"),

@@ -20,8 +20,8 @@ from train.data.cache import ImageCache
 from train.engine.run_folder import Run
 from train.report.verdict import verdict
 
-_TILE = 128
-_QUERIES, _NEIGHBOURS = 6, 5
+_TILE = 144
+_QUERIES, _NEIGHBOURS = 6, 3
 _MAX_COMPARED = 3000
 _MAX_SHEETS, _SHEET_IMAGES = 200, 12
 _MAX_POINTS = 150

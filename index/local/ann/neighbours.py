@@ -1,6 +1,7 @@
 """Nearest neighbours in memory: exact while there are few, else through the IVF index."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from math import ceil, sqrt
 
 import faiss
@@ -59,24 +60,31 @@ class Neighbours:
         else:
             among = passing & self.alive
             count = int(np.count_nonzero(among))
-        k, step = min(k, count), max(1, min(_QUERIES_AT_ONCE, _RESULTS_AT_ONCE // k))
-        positions = np.zeros((len(queries), k), np.int64)
-        scores = np.full(positions.shape, -np.inf, np.float32)
+        if not (k := min(k, count)):
+            return np.empty((len(queries), 0), np.int64), np.empty((len(queries), 0), np.float32)
         # OpenMP would wake a team of threads for one query, and leave them spinning.
         threads = faiss.omp_get_max_threads()
         faiss.omp_set_num_threads(1 if len(queries) == 1 else threads)
         try:
-            # Each way is slower and surer than the last, and gets the queries that are still short.
-            short = np.arange(len(queries) if k else 0)
-            for way in self._ways(k, count):
-                for start in range(0, len(short), step):
-                    some = short[start : start + step]
-                    positions[some], scores[some] = way(queries[some], k, among, count)
-                if not (k and len(short := np.flatnonzero(~(scores[:, -1] > -np.inf)))):
-                    break
+            positions, scores = _in_parts(
+                partial(self._surely, k, among, count),
+                queries,
+                min(_QUERIES_AT_ONCE, _RESULTS_AT_ONCE // k),
+            )
         finally:
             faiss.omp_set_num_threads(threads)
         return self.rows[positions], scores
+
+    def _surely(self, k: int, among: Mask | None, count: int, queries: Vectors) -> Found:
+        """Each way is slower and surer than the last, and gets the queries that are still short."""
+        first, *others = self._ways(k, count)
+        positions, scores = first(queries, k, among, count)
+        for way in others:
+            if scores.min() > -np.inf:
+                break
+            short = ~(scores[:, -1] > -np.inf)
+            positions[short], scores[short] = way(queries[short], k, among, count)
+        return positions, scores
 
     def _ways(
         self, k: int, count: int
@@ -113,24 +121,37 @@ class Neighbours:
         return self._best_of(queries, found, k)
 
     def _exactly(self, queries: Vectors, k: int, among: Mask | None, count: int) -> Found:
-        positions, vectors = np.arange(len(self.rows)), self._vectors[: len(self.rows)]
+        vectors, positions = self._vectors[: len(self.rows)], None
         if among is not None and count < len(self.rows) / 2:
-            positions = np.flatnonzero(among)
-            if len(queries) == 1:
-                return _highest_of_many(positions, cosines(queries, vectors, positions[None]), k)
-            vectors, among = vectors[positions], None
-        step, parts = max(1, _SCORES_AT_ONCE // len(vectors)), []
-        for start in range(0, len(queries), step):
-            scores = queries[start : start + step] @ vectors.T
+            positions, among = np.flatnonzero(among), None
+
+        def best(some: Vectors) -> Found:
+            scores = some @ vectors.T
             if among is not None:
                 np.copyto(scores, -np.inf, where=~among)
-            parts.append(_highest_of_many(positions, scores, k))
-        best, best_scores = map(np.concatenate, zip(*parts, strict=True))
-        return best, best_scores
+            return _highest_of_many(scores, k)
+
+        if positions is None:
+            return _in_parts(best, queries, _SCORES_AT_ONCE // len(vectors))
+        if len(queries) == 1:
+            found, scores = _highest_of_many(cosines(queries, vectors, positions[None]), k)
+        else:
+            vectors = vectors[positions]
+            found, scores = _in_parts(best, queries, _SCORES_AT_ONCE // count)
+        return positions[found], scores
 
     def _best_of(self, queries: Vectors, positions: Positions, k: int) -> Found:
         positions.sort()
         return _highest(positions, cosines(queries, self._vectors, positions), k)
+
+
+def _in_parts(find: Callable[[Vectors], Found], queries: Vectors, step: int) -> Found:
+    """Which bounds the memory."""
+    if len(queries) <= (step := max(1, step)):
+        return find(queries)
+    parts = (find(queries[start : start + step]) for start in range(0, len(queries), step))
+    positions, scores = map(np.concatenate, zip(*parts, strict=True))
+    return positions, scores
 
 
 def _grown(array: np.ndarray, used: int, needed: int) -> np.ndarray:
@@ -148,10 +169,10 @@ def _highest(positions: Positions, scores: Vectors, k: int) -> Found:
     return positions[best], scores[best]
 
 
-def _highest_of_many(positions: Positions, scores: Vectors, k: int) -> Found:
-    """The same where all rows share their `positions`, without sorting the rest."""
+def _highest_of_many(scores: Vectors, k: int) -> Found:
+    """The same for columns' numbers, without sorting the rest."""
     best = np.empty((len(scores), k), np.int64)
     for row, (own, bar) in enumerate(zip(scores, np.partition(scores, -k)[:, -k], strict=True)):
         [contenders] = (~(own < bar)).nonzero()  # which a damaged vector's NaN is among
         best[row] = contenders[(-own[contenders]).argsort(kind="stable")[:k]]
-    return positions[best], scores[np.arange(len(scores))[:, None], best]
+    return best, scores[np.arange(len(scores))[:, None], best]

@@ -44,6 +44,7 @@ def exact(query, below, k, offset, exclude, group_by, min_score):
 
 def test_results_equal_an_exact_searchs(shop, monkeypatch):
     monkeypatch.setattr(results, "_MAX_SKIPPED", 5)
+    monkeypatch.setattr(results, "_HITS_AT_ONCE", 60)
 
     @settings(max_examples=60, suppress_health_check=list(HealthCheck))
     @given(
